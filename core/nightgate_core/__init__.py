@@ -1,0 +1,1 @@
+"""What training and serving share: the version store, the runtime and the gate."""

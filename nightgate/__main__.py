@@ -1,0 +1,5 @@
+import sys
+
+from nightgate.cli import main
+
+sys.exit(main())

@@ -1,0 +1,69 @@
+"""Picks the command, and turns its failures into a message and an exit code."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from nightgate_core.errors import NightgateError
+
+# Only the chosen command is imported, which keeps `--help` quick.
+COMMANDS = {
+    "demo": "see the whole story on generated data",
+    "train": "train on a table, gate the export and publish it",
+    "serve": "serve models over HTTP and gRPC",
+    "predict": "score a file with the version that a server would pick",
+    "check": "run the gate on any SavedModel",
+    "publish": "gate another trainer's SavedModel and publish it",
+    "convert": "write a table as tf.Example records",
+    "status": "show a model's versions and their verdicts",
+    "promote": "serve a version that the gate refused",
+    "rollback": "stop serving the current version",
+    "pin": "serve one version until further notice",
+    "unpin": "go back to serving the newest sound version",
+}
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if sys.platform == "win32":
+        print(
+            "nightgate needs Linux or macOS. On Windows, install it inside WSL: "
+            "https://learn.microsoft.com/windows/wsl/install",
+            file=sys.stderr,
+        )
+        return 2
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = _parser(chosen=words[0] if words else "").parse_args(words)
+    try:
+        return int(arguments.run(arguments))
+    except (NightgateError, OSError) as error:
+        print(f"nightgate {arguments.command}: {error}", file=sys.stderr)
+        return error.exit_code if isinstance(error, NightgateError) else 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nightgate",
+        description="Train, gate and serve TensorFlow models.",
+        epilog="Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 refused by the gate.",
+    )
+    parser.add_argument("--version", action=PrintVersion, nargs=0, help="show the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"nightgate.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+class PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"nightgate {version('nightgate')}, TensorFlow {version('tensorflow')}")
+        parser.exit()

@@ -1,0 +1,1 @@
+"""Generated protocol buffer classes. `make stubs` rebuilds them."""
