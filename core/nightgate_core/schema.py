@@ -2,7 +2,10 @@
 
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
+
+from nightgate_core.tensors import Array
 
 # The outputs of `serving_default` in our own exports.
 CLASS_OUTPUT = "class"  # string [rows]: the most likely class, spelled as in the data
@@ -20,6 +23,12 @@ class Column(Struct, frozen=True, omit_defaults=True):
     name: str
     kind: Literal["number", "category", "date"]
     width: int | None = None
+
+    def missing(self, rows: int) -> Array:
+        shape = (rows, self.width) if self.width else (rows,)
+        if self.kind == "number":
+            return np.full(shape, np.nan, np.float32)
+        return np.full(shape, "", object)
 
 
 class Schema(Struct, frozen=True):
