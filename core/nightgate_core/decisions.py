@@ -1,0 +1,90 @@
+"""Lasting verdicts and people's choices. Each is a file that is written once and never changed."""
+
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from nightgate_core.errors import NightgateError
+from nightgate_core.files import write_atomically
+from nightgate_core.verdict import Finding
+
+Action = Literal["accepted", "held", "refused", "rolled_back", "promoted", "pinned", "unpinned"]
+BLOCKING: tuple[Action, ...] = ("held", "refused", "rolled_back")
+
+# Replicas may disagree, and their clocks too. Among servers the gravest decision stands.
+_GRAVITY = {"held": 1, "accepted": 2, "refused": 3, "rolled_back": 3}
+
+
+class Decision(Struct, frozen=True, kw_only=True):
+    format: int = 1
+    action: Action
+    version: int
+    digest: str
+    reason: str
+    findings: tuple[Finding, ...] = ()
+    person: str | None = None  # None if a server decided.
+    time: float = msgspec.field(default_factory=time.time)
+
+
+class DecisionLog:
+    """Reads the decisions in any of `folders`, and remembers them if a folder drops out."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.folders = folders
+        self._known: dict[str, Decision] = {}
+
+    def read(self) -> list[Decision]:
+        for folder in self.folders:
+            for path in folder.iterdir() if folder.is_dir() else ():
+                if path.name not in self._known and _is_decision(path.name):
+                    self._known[path.name] = _read(path)
+        return sorted(self._known.values(), key=lambda decision: decision.time)
+
+    def record(self, decision: Decision) -> None:
+        """Writes to the first folder that takes it. It holds for this process even if none does."""
+        name = f"{decision.version}-{decision.digest}-{decision.action}-{decision.time:.6f}.json"
+        self._known[name] = decision
+        for folder in self.folders:
+            try:
+                # Never create the model's own directory: its absence may be a lost mount.
+                folder.parent.mkdir(exist_ok=True)
+                folder.mkdir(exist_ok=True)
+                write_atomically(folder / name, msgspec.json.encode(decision) + b"\n")
+                return
+            except OSError:
+                if folder == self.folders[-1]:
+                    raise
+
+
+def _is_decision(name: str) -> bool:
+    return name.endswith(".json") and not name.startswith(".")
+
+
+def _read(path: Path) -> Decision:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Decision)
+    except msgspec.DecodeError as error:
+        raise NightgateError(f"{path} is damaged ({error}). Restore or delete it.") from error
+
+
+def standing(decisions: Iterable[Decision], version: int, digest: str) -> Decision | None:
+    """The decision in force for a version. A person's latest outranks any server's."""
+    return max(
+        (
+            decision
+            for decision in decisions
+            if (decision.version, decision.digest) == (version, digest)
+            and decision.action not in ("pinned", "unpinned")
+        ),
+        key=lambda d: (True, 0, d.time) if d.person else (False, _GRAVITY[d.action], d.time),
+        default=None,
+    )
+
+
+def current_pin(decisions: Sequence[Decision]) -> Decision | None:
+    pins = [decision for decision in decisions if decision.action in ("pinned", "unpinned")]
+    return pins[-1] if pins and pins[-1].action == "pinned" else None
