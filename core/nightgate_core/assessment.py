@@ -1,0 +1,149 @@
+"""The gate before publishing: reloads an export and judges it on held-out rows."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from nightgate_core.distribution import Distribution, describe
+from nightgate_core.errors import InputError, NightgateError
+from nightgate_core.gate import data, labelled, replay
+from nightgate_core.manifest import TableFacts
+from nightgate_core.rows import distinct_rows, take
+from nightgate_core.schema import Schema
+from nightgate_core.scoring import Scorer, main_output
+from nightgate_core.tensors import Array, Tensors, is_float
+from nightgate_core.verdict import Finding, Verdict
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Rows that the candidate was not trained on, with their raw values."""
+
+    schema: Schema
+    table: TableFacts
+    columns: Tensors
+    labels: Array | None = None  # A class index for each row, or numbers as [rows, labels].
+    weights: Array | None = None
+    trained_predictions: Array | None = None  # What the trainer's own copy gave for these rows.
+    in_time_order: bool = False
+
+    @cached_property
+    def truth(self) -> labelled.Labelled | None:
+        if self.labels is None:
+            return None
+        weights = np.ones(len(self.labels)) if self.weights is None else self.weights
+        return labelled.Labelled(
+            self.schema, self.table, self.labels, weights / weights.mean(), self.in_time_order
+        )
+
+    @cached_property
+    def distinct(self) -> Array:
+        return distinct_rows(self.columns)
+
+    @cached_property
+    def distributions(self) -> dict[str, Distribution]:
+        """Over distinct rows, because that is how the server counts live ones."""
+        return {name: describe(cells) for name, cells in take(self.columns, self.distinct).items()}
+
+
+@dataclass(frozen=True)
+class Rival:
+    name: str  # As a sentence would have it: "version 7".
+    path: Path
+
+
+@dataclass
+class Assessment:
+    scorer: Scorer
+    outputs: Tensors
+    findings: list[Finding] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+    loss: float = math.nan
+    rival_losses: dict[Rival, float] = field(default_factory=dict)  # Those that could be compared.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Verdict:
+        rows = len(next(iter(self.outputs.values())))
+        return Verdict.of(self.findings, if_passed=f"Passed on {rows:,} held-out rows.")
+
+
+def assess(export: Path, evidence: Evidence, rivals: Sequence[Rival] = ()) -> Assessment:
+    """The first of `rivals` is the incumbent."""
+    scorer = Scorer(export)
+    result = Assessment(scorer, scorer.outputs(evidence.columns))
+    floats = [a.reshape(len(a), -1) for a in result.outputs.values() if is_float(a.dtype)]
+    if floats:
+        result.findings.append(labelled.judge_finite(np.hstack(floats, dtype=np.float64)))
+        if result.verdict.refused:
+            return result
+    if evidence.truth:
+        _assess_with_labels(result, evidence, evidence.truth)
+    else:
+        result.findings.extend(_judge_without_labels(result.outputs))
+    for rival in rivals:
+        try:
+            _compare(result, evidence, rival, is_incumbent=rival is rivals[0])
+        except NightgateError as error:
+            result.notes.append(f"Not compared with {rival.name}: {error}")
+    return result
+
+
+def _assess_with_labels(result: Assessment, evidence: Evidence, truth: labelled.Labelled) -> None:
+    predictions = result.scorer.predictions(result.outputs, evidence.schema)
+    if evidence.schema.classes and not -1e-4 <= predictions.min() <= predictions.max() <= 1 + 1e-4:
+        message = (
+            f"Its outputs run from {predictions.min():.3g} to {predictions.max():.3g}, so they are "
+            "not probabilities. Export the model with its sigmoid or softmax."
+        )
+        result.findings.append(Finding("probabilities", "refused", message))
+        return
+    if evidence.trained_predictions is not None:
+        result.findings.append(
+            labelled.judge_reproduction(predictions, evidence.trained_predictions)
+        )
+    result.findings.extend(labelled.judge_labelled(truth, predictions))
+    result.metrics = labelled.metrics(truth, predictions)
+    result.loss = float(truth.losses(predictions).mean())
+
+
+def _judge_without_labels(outputs: Tensors) -> Iterator[Finding]:
+    with contextlib.suppress(InputError):
+        table = main_output(outputs)
+        sizes = np.maximum(np.abs(table).mean(axis=0), 1e-30) / 1000
+        yield labelled.judge_spread(table, None if replay.are_probabilities(table) else sizes)
+    yield Finding("labels", "unverified", "Without labels, only gross faults can be seen.")
+
+
+def _compare(result: Assessment, evidence: Evidence, rival: Rival, *, is_incumbent: bool) -> None:
+    other = Scorer(rival.path)
+    earlier = other.manifest if is_incumbent else None
+    if earlier:
+        result.findings.extend(
+            data.judge_data(evidence.schema, evidence.table, evidence.distributions, earlier)
+        )
+    # A column that tonight's table dropped is, to one of our models, a missing value.
+    columns = evidence.columns
+    if other.manifest and other.manifest.native:
+        rows = len(next(iter(columns.values())))
+        columns = {c.name: c.missing(rows) for c in other.manifest.schema.columns} | columns
+    outputs = other.outputs(columns)
+    if not (truth := evidence.truth):
+        pairs = replay.Pairs(
+            take(result.outputs, evidence.distinct), take(outputs, evidence.distinct)
+        )
+        result.findings.extend(replay.judge_before_switch(pairs, rival.name).findings)
+        return
+    theirs = other.predictions(outputs, evidence.schema)
+    if not np.isfinite(theirs).all() or math.isnan(result.loss):
+        raise NightgateError("one of the two gives unusable predictions.")
+    ours = result.scorer.predictions(result.outputs, evidence.schema)
+    result.findings.append(labelled.judge_against(truth, ours, theirs, other_name=rival.name))
+    result.rival_losses[rival] = float(truth.losses(theirs).mean())
+    if earlier and (correlation := earlier.metrics.get("correlation")):
+        result.findings.append(data.judge_labels_by_incumbent(truth, theirs, correlation))

@@ -1,0 +1,1 @@
+"""The checks. They take values and return findings: no disk, clock or TensorFlow."""

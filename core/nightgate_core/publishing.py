@@ -1,0 +1,113 @@
+"""Gates a staged export, writes its manifest, and publishes it or sets it aside."""
+
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from nightgate_core import probes
+from nightgate_core.assessment import Assessment, Evidence, Rival, assess
+from nightgate_core.distribution import describe
+from nightgate_core.manifest import (
+    MANIFEST_FILE,
+    WARMUP_FILE,
+    Manifest,
+    checksums_of,
+    content_digest,
+    write_manifest,
+)
+from nightgate_core.rows import take
+from nightgate_core.sketch import Sketch, series
+from nightgate_core.store import Attempt, Store, Version
+from nightgate_core.verdict import Verdict
+
+_MAX_MATCHES = 30  # A server that is further behind than this judges by agreement instead.
+_MAX_SEARCHED_VERSIONS = 400
+
+
+class Outcome(Struct, frozen=True):
+    published: bool
+    version: int
+    path: str
+    verdict: Verdict
+    metrics: dict[str, float | None]
+    notes: tuple[str, ...]
+
+
+def publish(
+    attempt: Attempt, evidence: Evidence, *, native: bool, training: Mapping[str, Any]
+) -> Outcome:
+    """Judges the SavedModel at `attempt.export`. `training` is stored in the manifest as it is."""
+    export = attempt.export
+    (export / MANIFEST_FILE).unlink(missing_ok=True)  # An earlier one describes another night.
+    incumbent = attempt.store.incumbent()
+    rivals = _rivals(attempt.store, incumbent)
+    result = assess(export, evidence, rivals)
+
+    signature = result.scorer.signature
+    rows = probes.draw_rows(evidence.columns, evidence.distributions)
+    (export / WARMUP_FILE).parent.mkdir(exist_ok=True)
+    if not (export / WARMUP_FILE).exists():
+        (export / WARMUP_FILE).write_bytes(probes.warmup_file(signature, rows))
+    names = evidence.schema.classes or evidence.schema.labels
+    distinct_outputs = series(take(result.outputs, evidence.distinct), names)
+    manifest = Manifest(
+        created=time.time(),
+        native=native,
+        checksums=checksums_of(export),
+        schema=evidence.schema,
+        table=evidence.table,
+        training=dict(training),
+        metrics={k: v if math.isfinite(v) else None for k, v in result.metrics.items()},
+        verdict=result.verdict,
+        outputs={k: Sketch(v).summary() for k, v in series(result.outputs, names).items()},
+        input_distributions=evidence.distributions,
+        output_distributions={k: describe(v) for k, v in distinct_outputs.items()},
+        probes=probes.record_probes(signature, rows),
+        matches=_matches(result, incumbent, rivals),
+        best=_best(result),
+    )
+    write_manifest(export, manifest)
+    published = not manifest.verdict.refused
+    path = attempt.publish() if published else attempt.set_aside()
+    return Outcome(
+        published,
+        attempt.number,
+        str(path),
+        manifest.verdict,
+        manifest.metrics,
+        tuple(result.notes),
+    )
+
+
+def _rivals(store: Store, incumbent: Version | None) -> list[Rival]:
+    """The incumbent, and the best version before it, so that small losses cannot add up."""
+    if incumbent is None:
+        return []
+    rivals = [Rival(f"version {incumbent.number}", incumbent.path)]
+    if incumbent.manifest and (best := incumbent.manifest.best):
+        for version in itertools.islice(store.servable(), _MAX_SEARCHED_VERSIONS):
+            if version.manifest and version.manifest.digest == best:
+                return [*rivals, Rival(f"version {version.number}", version.path)]
+    return rivals
+
+
+def _matches(result: Assessment, incumbent: Version | None, rivals: list[Rival]) -> tuple[str, ...]:
+    if not incumbent or rivals[0] not in result.rival_losses or result.verdict.status != "passed":
+        return ()
+    earlier = incumbent.manifest.matches if incumbent.manifest else ()
+    return (content_digest(incumbent.path), *earlier)[:_MAX_MATCHES]
+
+
+def _best(result: Assessment) -> str | None:
+    better: dict[Path, float] = {
+        rival.path: loss for rival, loss in result.rival_losses.items() if loss < result.loss
+    }
+    # Promoting a refused export accepts its loss, so later nights start afresh from it.
+    if not better or result.verdict.refused:
+        return None
+    return content_digest(min(better, key=better.__getitem__))

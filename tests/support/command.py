@@ -1,0 +1,32 @@
+"""Runs the installed command, and finds the optional outside data."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+NIGHTGATE = str(Path(sys.executable).with_name("nightgate"))
+SHARED = Path(__file__).resolve().parents[3] / "shared"
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
+
+
+def nightgate(*words, expect=0, timeout=180, **options):
+    """`expect` is the exit code, or None for any."""
+    done = subprocess.run(
+        [NIGHTGATE, *map(str, words)], capture_output=True, text=True, timeout=timeout, **options
+    )
+    assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}{done.stderr}"
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def eventually(condition, seconds=30):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return value
