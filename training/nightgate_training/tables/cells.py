@@ -1,0 +1,90 @@
+"""Raw cells as text, numbers and vectors. A cell that cannot be read becomes null here, and the
+caller tells those from the missing ones."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+# Compared exactly, after padding is stripped. An exported graph applies the same list.
+MISSING_SPELLINGS = (
+    *("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "\\N"),
+    *("NaN", "nan", "NAN", "NaT", "null", "NULL", "Null"),
+)
+# These can be real categories, so they are missing only among numbers and dates.
+MISSING_NUMBER_SPELLINGS = ("none", "na", "n/a", "n.a.", "nil", "-nan", "missing", "-", "--", ".")
+# A category keeps its spelling, so a vocabulary must give each of these groups one entry.
+TRUE_SPELLINGS = ("true", "True", "TRUE", "yes", "Yes", "YES")
+FALSE_SPELLINGS = ("false", "False", "FALSE", "no", "No", "NO")
+
+MAX_NUMBER = 3.4028234e38  # Models take float32.
+_TRUTHS = dict.fromkeys(TRUE_SPELLINGS, "1") | dict.fromkeys(FALSE_SPELLINGS, "0")
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def as_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
+    """Stripped, in one Unicode form, and null where missing."""
+    text = _spelled(cells).str.strip_chars()
+    if text.str.len_bytes().sum() != text.str.len_chars().sum():
+        text = text.str.normalize("NFC")
+    return without(text, text.is_in(missing))
+
+
+def as_value_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
+    """The text of cells that should be numbers or dates."""
+    text = as_text(cells, missing)
+    return without(text, text.str.to_lowercase().is_in(MISSING_NUMBER_SPELLINGS))
+
+
+def without(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
+    if not unwanted.any():
+        return cells
+    return pl.select(pl.when(~unwanted).then(cells)).to_series().alias(cells.name)
+
+
+def _spelled(cells: pl.Series) -> pl.Series:
+    if cells.dtype.is_float():  # A code or a class that was stored as 7.0 is "7".
+        return cells.cast(pl.String).str.strip_suffix(".0")
+    if isinstance(cells.dtype, pl.List | pl.Array):
+        if cells.dtype.inner.is_nested():
+            raise pl.exceptions.InvalidOperationError("lists of lists are not supported")
+        items = cells.cast(pl.List(pl.String)).list.eval(pl.element().fill_null("null"))
+        return "[" + items.list.join(",") + "]"
+    if isinstance(cells.dtype, pl.Struct):
+        return without(cells.struct.json_encode(), cells.is_null())
+    if isinstance(cells.dtype, pl.Duration):
+        return _spelled(cells.dt.total_seconds(fractional=True))
+    return cells.cast(pl.String)
+
+
+def plain_numbers(cells: pl.Series) -> pl.Series:
+    """The cells that are stored as numbers, or written as a program would write them."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    return without(numbers, ~(numbers.abs() <= MAX_NUMBER))
+
+
+def written_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """Numbers as people write them, with `mark` before the decimals."""
+    text = text.str.normalize("NFKC").str.replace("\u2212", "-", literal=True).replace(_TRUTHS)
+    group = f"[{_OTHER_MARK[mark]} '\u2019]"
+    # In India, groups above the first thousand have two digits.
+    grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+    valid = text.str.contains(rf"^[-+]?(?:{grouped}|\d*)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?$")
+    digits = text.str.replace_all(group, "").str.replace(",", ".", literal=True)
+    return plain_numbers(without(digits, ~valid))
+
+
+def decimal_votes(text: pl.Series) -> int:
+    """Above zero if more cells need a decimal point than need a decimal comma."""
+    marked = text.filter(text.str.contains("[.,]"))
+    return written_numbers(marked, ".").count() - written_numbers(marked, ",").count()
+
+
+def as_lists(cells: pl.Series, missing: Sequence[str]) -> tuple[pl.Series, pl.Series]:
+    """Lists of numbers, and which cells are present. Text must look like `[1, 2.5]`."""
+    if isinstance(cells.dtype, pl.List | pl.Array) and cells.dtype.inner.is_numeric():
+        return cells.cast(pl.List(pl.Float64)), cells.is_not_null()
+    text = as_value_text(cells, [*missing, "[]"])
+    items = text.str.extract(r"^\[(.*)\]$").str.split(",")
+    item = pl.element().str.strip_chars().replace(list(missing), ["nan"] * len(missing))
+    lists = items.list.eval(item.cast(pl.Float64, strict=False))
+    return without(lists, lists.list.drop_nulls().list.len() < lists.list.len()), text.is_not_null()

@@ -1,0 +1,191 @@
+"""Several files, of any formats, as one table."""
+
+import codecs
+import difflib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from nightgate_core.errors import InputError
+from nightgate_core.schema import Column
+from nightgate_training.read_options import Kind, ReadOptions
+from nightgate_training.tables import cells, dates
+from nightgate_training.tables.files import find_files, open_source
+from nightgate_training.tables.inference import Guess, Inference, guess, override
+from nightgate_training.tables.reading import FileReader
+from nightgate_training.tables.source import folded, listed, shown
+
+SAMPLE_ROWS = 50_000
+MAX_SAMPLED_FILES = 16
+
+
+def open_table(sources: Sequence[str | Path], options: ReadOptions = ReadOptions()) -> "Table":  # noqa: B008
+    """`sources` are files, directories or globs."""
+    return Table(find_files(sources), _checked(options))
+
+
+class Table:
+    def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
+        self.files = tuple(files)
+        self.options = options
+        self._readers = [self._reader(file) for file in files]
+        self._date_orders: dict[str, str | None] = {}
+        names = list(self._readers[0].source.names)
+        known = set(map(folded, names))
+        for reader in self._readers[1:]:
+            added = [name for name in reader.source.names if folded(name) not in known]
+            names += added
+            known.update(map(folded, added))
+        self.names = tuple(names)
+
+    def find(self, name: str) -> str | None:
+        """The table's spelling of a column's name."""
+        alike = [own for own in self.names if folded(own) == folded(name)]
+        return alike[0] if len(alike) == 1 else name if name in alike else None
+
+    def require(self, name: str) -> str:
+        if found := self.find(name):
+            return found
+        close = difflib.get_close_matches(name, self.names, n=1)
+        raise InputError(
+            f"{self.files[0]} has no column {shown(name)}. "
+            + (f"Did you mean {shown(close[0])}? " if close else "")
+            + f"Its columns are {listed(self.names)}."
+        )
+
+    def batches(self, columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
+        """Every row in order, a few megabytes at a time. No batch is empty.
+
+        Numbers are Float64, vectors are Array, categories and dates are String, and missing cells
+        are null. Each column has the name asked for, however the files spell it.
+        """
+        names = [column.name for column in columns]
+        self._require_in_every_file(names)
+        for reader in self._readers:
+            for chunk in reader.raw(names):
+                if len(frame := reader.typed(chunk, columns)):
+                    yield frame
+
+    @property
+    def dropped_rows(self) -> int:
+        """In the latest pass of `batches`."""
+        return sum(reader.source.dropped.total() for reader in self._readers)
+
+    @property
+    def notes(self) -> list[str]:
+        """Lines that were skipped and rows that were left out. Show these after a whole pass."""
+        notes = []
+        for source in (reader.source for reader in self._readers):
+            notes += source.notes
+            notes += [
+                f"{source.path}: left out {count:,} row(s) as {reason}, "
+                f"such as {source.unit} {source.first_dropped[reason]}."
+                for reason, count in source.dropped.items()
+            ]
+        return notes
+
+    def infer(
+        self,
+        *,
+        labels: Sequence[str] = (),
+        ignore: Collection[str] = (),
+        overrides: Mapping[str, Kind] | None = None,
+        keep_all: bool = False,
+    ) -> Inference:
+        """Identifiers and empty columns are left out, unless overridden or `keep_all` is set."""
+        labels = [self.require(name) for name in labels]
+        ignored = {self.require(name) for name in ignore} - set(labels)
+        kinds = {self.require(name): kind for name, kind in (overrides or {}).items()}
+        names = [name for name in self.names if name not in ignored]
+        self._require_in_every_file(names)
+        guesses = {}
+        for name, text in self._sample(names).items():
+            found = guess(name, text, is_label=name in labels)
+            if kind := kinds.get(name):
+                found = Guess(Column(name, kind, found.column.width if kind == "number" else None))
+            guesses[name] = found
+        inputs = [found for name, found in guesses.items() if name not in labels]
+        keep_all = keep_all or all(found.left_out_as for found in inputs)
+        columns, notes = [], []
+        for found in inputs:
+            name, kind = found.column.name, found.column.kind
+            if found.note:
+                notes.append(found.note)
+            if found.left_out_as and not keep_all:
+                reason = f"{found.left_out_as} ({override(name, kind)} keeps it)"
+                notes.append(f"Left out {shown(name)}: {reason}.")
+            else:
+                columns.append(found.column)
+        notes += [guesses[name].note for name in labels if guesses[name].note]
+        return Inference(tuple(columns), tuple(guesses[n].column for n in labels), tuple(notes))
+
+    def _reader(self, file: Path) -> FileReader:
+        return FileReader(open_source(file, self.options), self._date_order)
+
+    def _require_in_every_file(self, names: Sequence[str]) -> None:
+        for source in (reader.source for reader in self._readers):
+            for name in names:
+                if not source.find(name):
+                    self.require(name)
+                    if not source.is_sparse:
+                        raise InputError(
+                            f"{source.path} has no column {shown(name)}, which other files have. "
+                            f"Its columns are {listed(source.names)}."
+                        )
+
+    def _sample(self, names: Sequence[str]) -> dict[str, pl.Series]:
+        """The present cells of the first rows, from files all over the table."""
+        readers = self._readers[:: -(-len(self._readers) // MAX_SAMPLED_FILES)]
+        heads = [
+            (reader, chunk.head(SAMPLE_ROWS // len(readers)))
+            for reader in readers
+            if (chunk := next(reader.raw(names), None)) is not None
+        ]
+        sample = {
+            name: pl.concat(
+                [pl.Series(dtype=pl.String), *(reader.text(head[name]) for reader, head in heads)]
+            ).drop_nulls()
+            for name in names
+        }
+        # A column may be empty at first, as one added last month is.
+        empty, has_rows = [name for name in names if sample[name].is_empty()], bool(heads)
+        for reader in self._readers:
+            for chunk in reader.raw(empty) if empty else ():
+                sample |= {name: reader.text(chunk[name]).drop_nulls() for name in empty}
+                empty, has_rows = [name for name in empty if sample[name].is_empty()], True
+                if not empty:
+                    break
+        if not has_rows:
+            raise InputError(f"{self.files[0]} has no rows.")
+        return sample
+
+    def _date_order(self, name: str) -> str | None:
+        """One file a day may not show it, so this reads on until some file does."""
+        if self.options.date_order:
+            return self.options.date_order
+        if name not in self._date_orders:
+            shown_orders = (
+                dates.order_shown_by(cells.as_text(chunk[name], ()))
+                for file in self.files
+                for chunk in self._reader(file).raw([name])
+            )
+            self._date_orders[name] = next(filter(None, shown_orders), None)
+        return self._date_orders[name]
+
+
+def _checked(options: ReadOptions) -> ReadOptions:
+    delimiter = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise InputError(f"--delimiter takes one ASCII character or 'tab', not {delimiter!r}.")
+    if options.skip_lines is not None and options.skip_lines < 0:
+        raise InputError(f"--skip-lines cannot be negative, and is {options.skip_lines}.")
+    if not all(options.column_names):
+        raise InputError("--column-names has an empty name.")
+    try:
+        " ".encode(options.encoding)
+    except LookupError as error:
+        raise InputError(f"--encoding: {options.encoding!r} is not a text encoding.") from error
+    encoding = codecs.lookup(options.encoding).name
+    return msgspec.structs.replace(options, delimiter=delimiter, encoding=encoding)
