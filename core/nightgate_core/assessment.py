@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +12,19 @@ import numpy as np
 from nightgate_core.distribution import Distribution, describe
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.gate import data, labelled, replay
+from nightgate_core.gate.agreement import are_probabilities
+from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
+from nightgate_core.limits import Limits
 from nightgate_core.manifest import TableFacts
+from nightgate_core.packing import PACKED_SIGNATURE, Packing
 from nightgate_core.rows import distinct_rows, take
 from nightgate_core.schema import Schema
 from nightgate_core.scoring import Scorer, main_output
+from nightgate_core.sketch import summarise
 from nightgate_core.tensors import Array, Tensors, is_float
 from nightgate_core.verdict import Finding, Verdict
+
+_PACKED_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Evidence:
     weights: Array | None = None
     trained_predictions: Array | None = None  # What the trainer's own copy gave for these rows.
     in_time_order: bool = False
+    vocabularies: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By column.
 
     @cached_property
     def truth(self) -> labelled.Labelled | None:
@@ -61,6 +69,7 @@ class Rival:
 class Assessment:
     scorer: Scorer
     outputs: Tensors
+    limits: Limits
     findings: list[Finding] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
     loss: float = math.nan
@@ -73,10 +82,10 @@ class Assessment:
         return Verdict.of(self.findings, if_passed=f"Passed on {rows:,} held-out rows.")
 
 
-def assess(export: Path, evidence: Evidence, rivals: Sequence[Rival] = ()) -> Assessment:
+def assess(export: Path, evidence: Evidence, rivals: Sequence[Rival], limits: Limits) -> Assessment:
     """The first of `rivals` is the incumbent."""
     scorer = Scorer(export)
-    result = Assessment(scorer, scorer.outputs(evidence.columns))
+    result = Assessment(scorer, scorer.outputs(evidence.columns), limits)
     floats = [a.reshape(len(a), -1) for a in result.outputs.values() if is_float(a.dtype)]
     if floats:
         result.findings.append(labelled.judge_finite(np.hstack(floats, dtype=np.float64)))
@@ -86,6 +95,9 @@ def assess(export: Path, evidence: Evidence, rivals: Sequence[Rival] = ()) -> As
         _assess_with_labels(result, evidence, evidence.truth)
     else:
         result.findings.extend(_judge_without_labels(result.outputs))
+    summaries = summarise(result.outputs, evidence.schema.output_columns)
+    result.findings.extend(judge_bounds(summaries, limits.bounds))
+    result.findings.extend(misspelt_bounds(list(summaries), limits.bounds))
     for rival in rivals:
         try:
             _compare(result, evidence, rival, is_incumbent=rival is rivals[0])
@@ -107,16 +119,27 @@ def _assess_with_labels(result: Assessment, evidence: Evidence, truth: labelled.
         result.findings.append(
             labelled.judge_reproduction(predictions, evidence.trained_predictions)
         )
-    result.findings.extend(labelled.judge_labelled(truth, predictions))
+        result.findings.extend(_judge_packed(result.scorer, evidence, predictions))
+    result.findings.extend(labelled.judge_labelled(truth, predictions, result.limits))
     result.metrics = labelled.metrics(truth, predictions)
     result.loss = float(truth.losses(predictions).mean())
+
+
+def _judge_packed(scorer: Scorer, evidence: Evidence, predictions: Array) -> Iterator[Finding]:
+    """The server answers through this signature, so it must agree with the one judged here."""
+    if packed := scorer.model.signatures.get(PACKED_SIGNATURE):
+        rows = slice(_PACKED_ROWS)
+        outputs = packed.run(Packing(evidence.schema).pack(take(evidence.columns, rows)))
+        found = labelled.judge_reproduction(main_output(outputs), predictions[rows])
+        if found.status == "refused":
+            yield found
 
 
 def _judge_without_labels(outputs: Tensors) -> Iterator[Finding]:
     with contextlib.suppress(InputError):
         table = main_output(outputs)
         sizes = np.maximum(np.abs(table).mean(axis=0), 1e-30) / 1000
-        yield labelled.judge_spread(table, None if replay.are_probabilities(table) else sizes)
+        yield labelled.judge_spread(table, None if are_probabilities(table) else sizes)
     yield Finding("labels", "unverified", "Without labels, only gross faults can be seen.")
 
 
@@ -125,7 +148,9 @@ def _compare(result: Assessment, evidence: Evidence, rival: Rival, *, is_incumbe
     earlier = other.manifest if is_incumbent else None
     if earlier:
         result.findings.extend(
-            data.judge_data(evidence.schema, evidence.table, evidence.distributions, earlier)
+            data.judge_data(
+                evidence.schema, evidence.table, evidence.distributions, earlier, result.limits
+            )
         )
     # A column that tonight's table dropped is, to one of our models, a missing value.
     columns = evidence.columns
@@ -137,13 +162,15 @@ def _compare(result: Assessment, evidence: Evidence, rival: Rival, *, is_incumbe
         pairs = replay.Pairs(
             take(result.outputs, evidence.distinct), take(outputs, evidence.distinct)
         )
-        result.findings.extend(replay.judge_before_switch(pairs, rival.name).findings)
+        result.findings.extend(
+            replay.judge_replay(pairs, replay.Match(rival.name, result.limits)).findings
+        )
         return
     theirs = other.predictions(outputs, evidence.schema)
     if not np.isfinite(theirs).all() or math.isnan(result.loss):
         raise NightgateError("one of the two gives unusable predictions.")
     ours = result.scorer.predictions(result.outputs, evidence.schema)
-    result.findings.append(labelled.judge_against(truth, ours, theirs, other_name=rival.name))
+    result.findings.append(labelled.judge_against(truth, ours, theirs, rival.name, result.limits))
     result.rival_losses[rival] = float(truth.losses(theirs).mean())
     if earlier and (correlation := earlier.metrics.get("correlation")):
         result.findings.append(data.judge_labels_by_incumbent(truth, theirs, correlation))

@@ -45,5 +45,6 @@ def _has_variables(graph_file: Path) -> bool:
     return any(
         node.op in ("VarHandleOp", "Variable", "VariableV2")
         for meta_graph in read_graph(graph_file.read_bytes()).meta_graphs
+        if meta_graph.saver_def
         for node in meta_graph.graph_def.node
     )

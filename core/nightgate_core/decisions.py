@@ -1,5 +1,6 @@
 """Lasting verdicts and people's choices. Each is a file that is written once and never changed."""
 
+import os
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -39,25 +40,27 @@ class DecisionLog:
 
     def read(self) -> list[Decision]:
         for folder in self.folders:
-            for path in folder.iterdir() if folder.is_dir() else ():
+            for path in folder.iterdir() if os.access(folder, os.X_OK) else ():
                 if path.name not in self._known and _is_decision(path.name):
                     self._known[path.name] = _read(path)
         return sorted(self._known.values(), key=lambda decision: decision.time)
 
-    def record(self, decision: Decision) -> None:
-        """Writes to the first folder that takes it. It holds for this process even if none does."""
+    def record(self, decision: Decision, *, shared: bool = True) -> Path:
+        """Writes to the first folder that takes it. It holds for this process even if none does.
+
+        The first folder is the shared one, and is passed over unless `shared`.
+        """
         name = f"{decision.version}-{decision.digest}-{decision.action}-{decision.time:.6f}.json"
         self._known[name] = decision
-        for folder in self.folders:
+        failure = OSError("there is no folder to write to")
+        for folder in self.folders if shared else self.folders[1:]:
             try:
-                # Never create the model's own directory: its absence may be a lost mount.
-                folder.parent.mkdir(exist_ok=True)
-                folder.mkdir(exist_ok=True)
+                folder.mkdir(parents=True, exist_ok=True)
                 write_atomically(folder / name, msgspec.json.encode(decision) + b"\n")
-                return
-            except OSError:
-                if folder == self.folders[-1]:
-                    raise
+                return folder
+            except OSError as error:
+                failure = error
+        raise failure
 
 
 def _is_decision(name: str) -> bool:

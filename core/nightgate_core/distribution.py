@@ -73,7 +73,10 @@ def distance(reference: Distribution, values: Array) -> tuple[float, str]:
 
 
 def _counts(values: Array) -> Counter[str]:
-    return Counter(map(as_text, values.ravel().tolist()))
+    counts: Counter[str] = Counter()
+    for value, size in Counter(values.ravel().tolist()).items():
+        counts[as_text(value)] += size
+    return counts
 
 
 def _present(values: Array) -> Array:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from nightgate_core import probes
 from nightgate_core.assessment import Assessment, Evidence, Rival, assess
 from nightgate_core.distribution import describe
+from nightgate_core.limits import read_limits
 from nightgate_core.manifest import (
     MANIFEST_FILE,
     WARMUP_FILE,
@@ -21,7 +22,8 @@ from nightgate_core.manifest import (
     write_manifest,
 )
 from nightgate_core.rows import take
-from nightgate_core.sketch import Sketch, series
+from nightgate_core.sketch import series, summarise
+from nightgate_core.spelling import unusual_spellings
 from nightgate_core.store import Attempt, Store, Version
 from nightgate_core.verdict import Verdict
 
@@ -46,14 +48,14 @@ def publish(
     (export / MANIFEST_FILE).unlink(missing_ok=True)  # An earlier one describes another night.
     incumbent = attempt.store.incumbent()
     rivals = _rivals(attempt.store, incumbent)
-    result = assess(export, evidence, rivals)
+    result = assess(export, evidence, rivals, read_limits(attempt.store.base))
 
     signature = result.scorer.signature
     rows = probes.draw_rows(evidence.columns, evidence.distributions)
     (export / WARMUP_FILE).parent.mkdir(exist_ok=True)
     if not (export / WARMUP_FILE).exists():
         (export / WARMUP_FILE).write_bytes(probes.warmup_file(signature, rows))
-    names = evidence.schema.classes or evidence.schema.labels
+    names = evidence.schema.output_columns
     distinct_outputs = series(take(result.outputs, evidence.distinct), names)
     manifest = Manifest(
         created=time.time(),
@@ -64,10 +66,15 @@ def publish(
         training=dict(training),
         metrics={k: v if math.isfinite(v) else None for k, v in result.metrics.items()},
         verdict=result.verdict,
-        outputs={k: Sketch(v).summary() for k, v in series(result.outputs, names).items()},
+        outputs=summarise(result.outputs, names),
         input_distributions=evidence.distributions,
         output_distributions={k: describe(v) for k, v in distinct_outputs.items()},
         probes=probes.record_probes(signature, rows),
+        spellings={
+            name: unusual
+            for name, vocabulary in evidence.vocabularies.items()
+            if (unusual := unusual_spellings(vocabulary))
+        },
         matches=_matches(result, incumbent, rivals),
         best=_best(result),
     )

@@ -1,5 +1,6 @@
 """Loads a SavedModel and runs its signatures. The server and the gate share this one runtime."""
 
+import contextlib
 import ctypes
 import os
 import re
@@ -9,12 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.libtensorflow import Output, api, from_tensor, raise_for, to_tensor
 from nightgate_core.tensors import Array, Tensors, from_proto
 from nightgate_proto import saved_model_pb2 as pb
+from nightgate_proto.tensor_pb2 import DT_BOOL
 
 DEFAULT_SIGNATURE = "serving_default"
 GRAPH_FILE = "saved_model.pb"
@@ -111,6 +114,20 @@ class Signature:
         self._session = session
         self._feeds: object = None
         self._fetches: object = None
+
+    def prepare(self) -> None:
+        """Has TensorFlow optimise the graph, as it would on the first call, without running it.
+
+        It checks the types of the feeds only after that work, so a wrong type stops it just in
+        time. No input is invented, and a stateful model is not touched.
+        """
+        wrong: Tensors = {
+            alias: np.zeros(0, np.int8 if spec.dtype == DT_BOOL else np.bool_)
+            for alias, spec in self.inputs.items()
+        }
+        if wrong:
+            with contextlib.suppress(StatusError):
+                self.run(wrong)
 
     def run(self, inputs: Mapping[str, Array], wanted: Sequence[str] = ()) -> Tensors:
         """Computes the `wanted` outputs, or all. Declared shapes are not enforced."""

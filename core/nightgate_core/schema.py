@@ -36,3 +36,7 @@ class Schema(Struct, frozen=True):
     task: Literal["classification", "regression"]
     labels: tuple[str, ...]
     classes: tuple[str, ...] = ()
+
+    @property
+    def output_columns(self) -> tuple[str, ...]:
+        return self.classes or self.labels

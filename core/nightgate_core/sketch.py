@@ -90,3 +90,7 @@ def series(outputs: Mapping[str, Array], classes: Sequence[str] = ()) -> dict[st
             labels = classes if len(classes) == width else range(width)
             found |= {f"{name}[{label}]": table[:, i] for i, label in enumerate(labels)}
     return found
+
+
+def summarise(outputs: Mapping[str, Array], classes: Sequence[str] = ()) -> dict[str, Summary]:
+    return {name: Sketch(values).summary() for name, values in series(outputs, classes).items()}

@@ -66,6 +66,14 @@ class Store:
                 if number == pinned or not (decision and decision.action in BLOCKING):
                     yield Version(number, path, verify(path))
 
+    def record(self, decision: Decision) -> Path:
+        """Never writes into a directory that is gone or empty: that may be a lost mount."""
+        try:
+            is_mounted = bool(self.versions())
+        except OSError:
+            is_mounted = False
+        return self.decisions.record(decision, shared=is_mounted)
+
     def incumbent(self) -> Version | None:
         return next(self.servable(), None)
 

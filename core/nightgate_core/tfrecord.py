@@ -1,5 +1,6 @@
 """The TFRecord container: each record is its length, a checksum, its bytes and a checksum."""
 
+import functools
 import struct
 from collections.abc import Iterator
 from itertools import count
@@ -10,6 +11,7 @@ import google_crc32c
 from nightgate_core.errors import InputError
 
 _HEADER = struct.Struct("<QI")
+_MAX_RECORD_BYTES = 2**31  # The limit of a protocol buffer.
 
 
 def _masked_crc(data: bytes) -> int:
@@ -17,9 +19,17 @@ def _masked_crc(data: bytes) -> int:
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+@functools.lru_cache(maxsize=4096)
+def _header(length: int) -> bytes:
+    return _HEADER.pack(length, _masked_crc(struct.pack("<Q", length)))
+
+
 def frame(record: bytes) -> bytes:
-    header = _HEADER.pack(len(record), _masked_crc(struct.pack("<Q", len(record))))
-    return header + record + struct.pack("<I", _masked_crc(record))
+    return _header(len(record)) + record + _masked_crc(record).to_bytes(4, "little")
+
+
+def starts_with_record(content: bytes) -> bool:
+    return content[: _HEADER.size] == _header(int.from_bytes(content[:8], "little"))
 
 
 def read_records(stream: IO[bytes], name: str) -> Iterator[bytes]:
@@ -29,8 +39,8 @@ def read_records(stream: IO[bytes], name: str) -> Iterator[bytes]:
             return
         if len(header) < _HEADER.size:
             raise InputError(f"{name}: record {number} is cut short.")
-        length, length_crc = _HEADER.unpack(header)
-        if length_crc != _masked_crc(header[:8]):
+        length, _ = _HEADER.unpack(header)
+        if header != _header(length) or length > _MAX_RECORD_BYTES:
             raise InputError(f"{name}: record {number} is corrupt, or this is no TFRecord file.")
         record, crc = stream.read(length), stream.read(4)
         if len(crc) < 4:

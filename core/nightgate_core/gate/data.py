@@ -8,16 +8,14 @@ import numpy as np
 from nightgate_core.distribution import Distribution
 from nightgate_core.gate.labelled import Labelled
 from nightgate_core.gate.statistics import logit
+from nightgate_core.limits import Limits
 from nightgate_core.manifest import Manifest, TableFacts
 from nightgate_core.schema import Schema
 from nightgate_core.tensors import Array
 from nightgate_core.verdict import Finding, finding
 
-MIN_ROW_RATIO = 0.65  # Catches half a file, and lets a rolling window shrink over a holiday.
-MAX_ODDS_RATIO = 1.8  # Losing half of the positives gives at least 2.
 MAX_LABEL_SHIFT = 1.0  # Standard deviations.
 MAX_LABEL_SPREAD_RATIO = 3.0
-MAX_MISSING_RISE = 0.25
 MAX_SCALE_RATIO = 8.0  # A change of unit, such as dollars to cents, is 10 or more.
 MIN_KEPT_CORRELATION = 0.1  # A share of what the incumbent had on its own night.
 
@@ -25,26 +23,34 @@ _ADVICE = "If the data is right, promote this export."
 
 
 def judge_data(
-    schema: Schema, table: TableFacts, columns: Mapping[str, Distribution], earlier: Manifest
+    schema: Schema,
+    table: TableFacts,
+    columns: Mapping[str, Distribution],
+    earlier: Manifest,
+    limits: Limits,
 ) -> Iterator[Finding]:
     ratio = table.rows / max(earlier.table.rows, 1)
     yield finding(
         "row_count",
-        sound=ratio >= MIN_ROW_RATIO,
+        sound=ratio >= limits.min_row_ratio,
         value=ratio,
-        limit=MIN_ROW_RATIO,
+        limit=limits.min_row_ratio,
         fault=f"The table has {table.rows:,} rows, and the incumbent's had {earlier.table.rows:,}. "
         f"The file may be half uploaded. {_ADVICE}",
     )
     if table.label_means and earlier.table.label_means and schema.task == earlier.schema.task:
-        judge = _judge_class_shares if schema.classes else _judge_label_scale
-        yield from judge(schema, table, earlier)
+        if schema.classes:
+            yield from _judge_class_shares(schema, table, earlier, limits)
+        else:
+            yield from _judge_label_scale(schema, table, earlier)
     for name, now in columns.items():
         if before := earlier.input_distributions.get(name):
-            yield from _judge_column(name, now, before)
+            yield from _judge_column(name, now, before, limits)
 
 
-def _judge_class_shares(schema: Schema, table: TableFacts, earlier: Manifest) -> Iterator[Finding]:
+def _judge_class_shares(
+    schema: Schema, table: TableFacts, earlier: Manifest, limits: Limits
+) -> Iterator[Finding]:
     shares = dict(zip(schema.classes, table.label_means, strict=True))
     earlier_shares = dict(zip(earlier.schema.classes, earlier.table.label_means, strict=True))
     changes = [(1.0, "", 0.0, 0.0)]
@@ -58,9 +64,9 @@ def _judge_class_shares(schema: Schema, table: TableFacts, earlier: Manifest) ->
     ratio, name, now, before = max(changes)
     yield finding(
         "label_rate",
-        sound=ratio <= MAX_ODDS_RATIO,
+        sound=ratio <= limits.max_odds_ratio,
         value=ratio,
-        limit=MAX_ODDS_RATIO,
+        limit=limits.max_odds_ratio,
         fault=f"{now:.1%} of rows are {name!r}, against {before:.1%} in the incumbent's table. "
         f"Labels may be flipped or not have arrived yet. {_ADVICE}",
     )
@@ -85,11 +91,13 @@ def _judge_label_scale(schema: Schema, table: TableFacts, earlier: Manifest) -> 
             )
 
 
-def _judge_column(name: str, now: Distribution, before: Distribution) -> Iterator[Finding]:
+def _judge_column(
+    name: str, now: Distribution, before: Distribution, limits: Limits
+) -> Iterator[Finding]:
     """Yields faults only: a pass for each column would bury the other findings."""
     if not (now.rows and before.rows):
         return
-    limit = max(MAX_MISSING_RISE, 2 * math.sqrt(1 / now.rows + 1 / before.rows))
+    limit = max(limits.max_missing_rise, 2 * math.sqrt(1 / now.rows + 1 / before.rows))
     if (rise := now.missing - before.missing) > limit:
         message = (
             f"Column {name!r} is missing in {now.missing:.0%} of rows, against "

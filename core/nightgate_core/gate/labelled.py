@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from nightgate_core.gate.statistics import EPSILON, auc, logit, standard_error, standardised
+from nightgate_core.limits import Limits
 from nightgate_core.manifest import TableFacts
 from nightgate_core.schema import Schema
 from nightgate_core.tensors import Array
@@ -16,14 +17,10 @@ from nightgate_core.verdict import Finding, finding
 MAX_EXPORT_GAP = 1e-3  # Far above float32 rounding, far below any real fault.
 MIN_ROWS_FOR_SPREAD = 20
 MIN_SPREAD = 0.02  # In logits, or in standard deviations of the label.
-MAX_MEAN_GAP = 0.4  # Likewise.
 MIN_JUDGED_CLASS_SHARE = 0.02  # With many classes, the mean of a rarer one says little.
 # With less than this, failing to beat a constant shows only that the table is small.
 MIN_ROWS_FOR_SKILL, MIN_MINORITY_ROWS = 200, 20
 MIN_SKILL = 0.002  # A share of the constant guess's loss.
-# A retrain may lose the smaller of these: a share of the other's loss, and of its lead over a
-# constant. Reseeding alone moves the loss by a part of that.
-LOSS_MARGIN, LEAD_MARGIN = 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -134,13 +131,13 @@ def judge_spread(predictions: Array, scales: Array | None) -> Finding:
     )
 
 
-def judge_labelled(truth: Labelled, predictions: Array) -> Iterator[Finding]:
+def judge_labelled(truth: Labelled, predictions: Array, limits: Limits) -> Iterator[Finding]:
     yield judge_spread(predictions, None if truth.schema.classes else truth.scales)
-    yield _judge_mean(truth, predictions)
+    yield _judge_mean(truth, predictions, limits.max_mean_gap)
     yield _judge_skill(truth, predictions)
 
 
-def _judge_mean(truth: Labelled, predictions: Array) -> Finding:
+def _judge_mean(truth: Labelled, predictions: Array, max_gap: float) -> Finding:
     # AUC cannot see this fault: a shifted bias leaves the ranking as it was.
     classes, rows = truth.schema.classes, len(predictions)
     predicted, observed = truth.mean(predictions), truth.mean(truth.targets)
@@ -167,11 +164,11 @@ def _judge_mean(truth: Labelled, predictions: Array) -> Finding:
     unit = "logits" if classes else "standard deviations"
     return finding(
         "mean",
-        sound=gaps[worst] <= MAX_MEAN_GAP,
+        sound=gaps[worst] <= max_gap,
         value=gaps[worst],
-        limit=MAX_MEAN_GAP,
+        limit=max_gap,
         fault=f"The mean prediction {subject} (a gap of {gaps[worst]:.2g} {unit}, limit "
-        f"{MAX_MEAN_GAP}). Check the bias, the scaling and the learning rate.",
+        f"{max_gap}). Check the bias, the scaling and the learning rate.",
     )
 
 
@@ -195,12 +192,15 @@ def _judge_skill(truth: Labelled, predictions: Array) -> Finding:
     )
 
 
-def judge_against(truth: Labelled, candidate: Array, other: Array, *, other_name: str) -> Finding:
+def judge_against(
+    truth: Labelled, candidate: Array, other: Array, other_name: str, limits: Limits
+) -> Finding:
     """Pairs the rows, so that the luck of which rows were held out cancels."""
     ours, theirs = truth.losses(candidate), truth.losses(other)
     loss, other_loss = float(ours.mean()), float(theirs.mean())
     lead = max(float(truth.constant_losses.mean()) - other_loss, 0.0)
-    margin = min(LOSS_MARGIN * other_loss, LEAD_MARGIN * lead)
+    # Where the signal is weak, a share of the loss would be most of the lead over a constant.
+    margin = limits.loss_margin * min(other_loss, 2 * lead)
     limit = other_loss + margin + 3 * truth.error(ours - theirs)
     return finding(
         "incumbent",

@@ -1,0 +1,60 @@
+"""`BASE/gate.toml`: one model's limits, which the trainer and every server follow."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from nightgate_core.errors import InputError
+
+LIMITS_FILE = "gate.toml"
+
+Mode = Literal["enforce", "warn", "off"]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Ratio = Annotated[float, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0)]
+Rows = Annotated[int, Meta(ge=2, le=2000)]
+
+
+class Bounds(Struct, frozen=True, forbid_unknown_fields=True):
+    min_mean: float | None = None
+    max_mean: float | None = None
+    min: float | None = None
+    max: float | None = None
+
+
+class Limits(Struct, frozen=True, forbid_unknown_fields=True):
+    sanity: Mode | None = None  # Overrides the server's --sanity.
+
+    # Before publishing.
+    loss_margin: Share = 0.05  # Reseeding alone moves the loss by a part of this.
+    max_mean_gap: Positive = 0.4  # In logits, or in standard deviations of the label.
+    min_row_ratio: Share = 0.65  # Catches half a file, and lets a window shrink over a holiday.
+    max_odds_ratio: Ratio = 1.8  # Losing half of the positives gives at least 2.
+    max_missing_rise: Share = 0.25
+
+    # Replays. Each limit is a gross effect, which `min_rows` distinct rows are enough to show.
+    min_rows: Rows = 20
+    min_spread_ratio: Share = 0.05
+    max_logit_shift: Positive = 2.5  # Retrains move by less than 1; real faults, by more than 4.
+    max_scale_ratio: Ratio = 3.0
+    min_slope: float = 0.35  # A sound retrain follows the incumbent with a slope near 1.
+
+    # After switching.
+    rollback_rows: Rows = 200  # Fewer broken rows than this, among healthy ones, are oddities.
+    max_drift: Share = 0.12  # A shift of half a standard deviation moves 20% of rows.
+    max_age_hours: Positive | None = None  # If unset, two missed nights for our own exports.
+
+    bounds: dict[str, Bounds] = {}  # By the output names of the sanity report.
+
+
+def read_limits(base: Path) -> Limits:
+    path = base / LIMITS_FILE
+    try:
+        return msgspec.toml.decode(path.read_text("utf-8-sig"), type=Limits)
+    except (FileNotFoundError, NotADirectoryError):
+        return Limits()
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        keys = ", ".join(Limits.__struct_fields__)
+        raise InputError(f"{path}: {error}. The keys are: {keys}.") from error
