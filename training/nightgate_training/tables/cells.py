@@ -43,7 +43,7 @@ def without(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
 
 def _spelled(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_float():  # A code or a class that was stored as 7.0 is "7".
-        return cells.cast(pl.String).str.strip_suffix(".0")
+        return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if isinstance(cells.dtype, pl.List | pl.Array):
         if cells.dtype.inner.is_nested():
             raise pl.exceptions.InvalidOperationError("lists of lists are not supported")

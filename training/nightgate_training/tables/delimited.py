@@ -98,7 +98,8 @@ class DelimitedSource(Source):
         if frame[:, -1].has_nulls():  # An empty last cell, or a short row.
             delimiters = (width - 1) * len(frame)
             if has_quotes:
-                delimiters += sum(c.str.count_matches(delimiter, literal=True).sum() for c in frame)
+                quoted = (cells.str.count_matches(delimiter, literal=True) for cells in frame)
+                delimiters += sum(int(counts.sum()) for counts in quoted)
             if delimiters != block.count(delimiter) or any(frame[n].count() for n in unnamed):
                 return None
         elif unnamed:

@@ -6,10 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nightgate_core.errors import InputError
+from nightgate_core.tfrecord import starts_with_record
 from nightgate_training.read_options import ReadOptions
 from nightgate_training.tables.delimited import DelimitedSource
-from nightgate_training.tables.source import Source
+from nightgate_training.tables.json_lines import JsonLinesSource
+from nightgate_training.tables.parquet import ParquetSource
+from nightgate_training.tables.records import RecordSource
+from nightgate_training.tables.source import Source, open_bytes
 
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
+# Zip and xlsx, xls, zstd, xz and bzip2.
+_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")
 _TABLE_NAME = re.compile(
     r"\.(csv|tsv|tab|parquet|pq|jsonl|ndjson|tfrecords?)(-\d+-of-\d+)?(\.gz)?$|^part-\d+$", re.I
 )
@@ -52,4 +59,18 @@ def _tables_under(folder: Path) -> list[Path]:
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
+    """By content, so that shards need no suffix. The suffix speaks for a damaged file."""
+    with open_bytes(path) as stream:
+        head = stream.read(64)
+    name = path.name.lower().removesuffix(".gz")
+    if head.startswith(b"PAR1\x15") or name.endswith((".parquet", ".pq")):
+        return ParquetSource(path, options)
+    if starts_with_record(head) or name.endswith((".tfrecord", ".tfrecords")):
+        return RecordSource(path, options)
+    if _JSON_START.match(head) or name.endswith((".jsonl", ".ndjson", ".json")):
+        return JsonLinesSource(path, options)
+    if head.startswith(_ARCHIVES):
+        raise InputError(
+            f"{path} is a workbook or an archive. Save it as CSV, unpack it, or use gzip."
+        )
     return DelimitedSource(path, options)

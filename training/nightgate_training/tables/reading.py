@@ -1,7 +1,7 @@
 """One file's raw cells as typed columns, under the conventions that the file itself shows."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,10 +38,16 @@ class FileReader:
                 found = {name: chunk[known] if known else absent for name, known in own.items()}
                 yield pl.DataFrame(found | {PLACE: chunk[PLACE]})
 
-    def typed(self, chunk: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
+    def typed(
+        self, chunk: pl.DataFrame, columns: Sequence[Column], as_written: Collection[str]
+    ) -> pl.DataFrame:
         places, values, faults = chunk[PLACE], {}, []
         for column in columns:
-            typed = self._read(chunk[column.name], places, column)
+            raw = chunk[column.name]
+            if column.kind == "category":
+                typed = Typed(self.text(raw, as_written=column.name in as_written))
+            else:
+                typed = self._read(raw, places, column)
             values[column.name] = typed.values
             if typed.unreadable is not None and typed.unreadable.any():
                 faults.append((column, typed.unreadable))
@@ -56,9 +62,10 @@ class FileReader:
         self.source.drop("unreadable", places.filter(bad).to_list())
         return frame.filter(~bad)
 
-    def text(self, raw: pl.Series) -> pl.Series:
+    def text(self, raw: pl.Series, *, as_written: bool = False) -> pl.Series:
+        missing = ("", *self.source.options.missing) if as_written else self.missing
         try:
-            return cells.as_text(raw, self.missing)
+            return cells.as_text(raw, missing)
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"{self.source.path}: column {shown(raw.name)} holds {raw.dtype}, which is not "
@@ -66,8 +73,6 @@ class FileReader:
             ) from error
 
     def _read(self, raw: pl.Series, places: pl.Series, column: Column) -> Typed:
-        if column.kind == "category":
-            return Typed(self.text(raw))
         if column.width:
             return self._vectors(raw, column.width)
         if not raw.dtype.is_numeric() and raw.dtype != pl.String:

@@ -55,17 +55,20 @@ class Table:
             + f"Its columns are {listed(self.names)}."
         )
 
-    def batches(self, columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
+    def batches(
+        self, columns: Sequence[Column], *, as_written: Collection[str] = ()
+    ) -> Iterator[pl.DataFrame]:
         """Every row in order, a few megabytes at a time. No batch is empty.
 
         Numbers are Float64, vectors are Array, categories and dates are String, and missing cells
-        are null. Each column has the name asked for, however the files spell it.
+        are null. Each column has the name asked for, however the files spell it. In the
+        categories named in `as_written`, a word such as `NA` is not taken for missing.
         """
         names = [column.name for column in columns]
         self._require_in_every_file(names)
         for reader in self._readers:
             for chunk in reader.raw(names):
-                if len(frame := reader.typed(chunk, columns)):
+                if len(frame := reader.typed(chunk, columns, as_written)):
                     yield frame
 
     @property
