@@ -4,10 +4,12 @@ An example is its features end to end, so each column is encoded once, not once 
 """
 
 import itertools
+import math
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
+from nightgate_core.errors import InputError
 from nightgate_core.tensors import Array, as_bytes
 from nightgate_proto import tensor_pb2 as pb
 
@@ -16,6 +18,7 @@ _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = (
     pb.Feature.FLOAT_LIST_FIELD_NUMBER,
     pb.Feature.INT64_LIST_FIELD_NUMBER,
 )
+_EXACT_BELOW = 2**53  # A table's numbers are read as float64.
 
 
 def encode_examples(columns: Mapping[str, Array], integers: Collection[str] = ()) -> list[bytes]:
@@ -28,11 +31,7 @@ def encode_examples(columns: Mapping[str, Array], integers: Collection[str] = ()
             known = {cell: _text_feature(name, cell) for cell in set(cells)}
             pieces.append(map(known.__getitem__, cells))
         elif name in integers:
-            distinct, places = np.unique(
-                column.reshape(len(column), -1), return_inverse=True, axis=0
-            )
-            features = [_integer_feature(name, cell) for cell in distinct]
-            pieces.append(map(features.__getitem__, places.ravel().tolist()))
+            pieces.append(_integer_features(name, column))
         else:
             floats[name] = column
     if floats:
@@ -64,10 +63,24 @@ def _text_feature(name: str, cell: str | bytes) -> bytes:
     return _feature(name, _BYTES_LIST, as_bytes(cell)) if cell else b""
 
 
-def _integer_feature(name: str, cell: Array) -> bytes:
-    if np.isnan(cell).any():
-        return b""
-    return _feature(name, _INT64_LIST, b"".join(_varint(int(n) % 2**64) for n in cell))
+def _integer_features(name: str, column: Array) -> Iterable[bytes]:
+    present = column[~np.isnan(column)]
+    if len(odd := present[(present != np.rint(present)) | (np.abs(present) >= _EXACT_BELOW)]):
+        raise InputError(
+            f"Column {name!r} holds {odd[0]:.17g}, but an int64 feature takes only whole numbers "
+            f"below {_EXACT_BELOW:,}."
+        )
+    axis = 0 if column.ndim > 1 else None  # With an axis, it is twenty times slower.
+    distinct, places = np.unique(column, return_inverse=True, axis=axis)
+    features = [
+        b"" if any(map(math.isnan, cell)) else _feature(name, _INT64_LIST, _varints(cell))
+        for cell in distinct.reshape(len(distinct), -1).tolist()
+    ]
+    return map(features.__getitem__, places.ravel().tolist())
+
+
+def _varints(numbers: Iterable[float]) -> bytes:
+    return b"".join(_varint(int(number) % 2**64) for number in numbers)
 
 
 def _feature(name: str, kind: int, values: bytes) -> bytes:

@@ -1,8 +1,10 @@
 """Durable writes and content hashes."""
 
+import contextlib
 import hashlib
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -47,9 +49,16 @@ def flush_tree(folder: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A name to write to. It becomes `path` only if the block finishes."""
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        scratch.write_bytes(content)
+        yield scratch
         flush(scratch)
         scratch.replace(path)
     finally:

@@ -26,6 +26,7 @@ class TableFacts(Struct, frozen=True):
     rows: int
     label_means: tuple[float, ...] = ()  # The share of each class, or the mean of each label.
     label_spreads: tuple[float, ...] = ()  # Regression only: standard deviations.
+    is_held_out: bool = False  # Of another trainer's table, only these rows are known.
 
 
 class Probes(Struct, frozen=True):

@@ -1,20 +1,24 @@
 """Runs a SavedModel, ours or anyone's, on the columns of a table."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from nightgate_core.errors import InputError, invalid
+from nightgate_core.errors import Code, InputError, StatusError, invalid
+from nightgate_core.examples import encode_examples
 from nightgate_core.manifest import read_manifest
+from nightgate_core.packing import PACKED_SIGNATURE, Packing
 from nightgate_core.rows import join, row_count, take
 from nightgate_core.runtime import Model, Signature
 from nightgate_core.schema import PREDICTION_OUTPUT, PROBABILITIES_OUTPUT, Schema
-from nightgate_core.tensors import Array, Tensors, as_bytes, is_float, numpy_type, strings
+from nightgate_core.tensors import Array, Tensors, is_float, numpy_type, strings
 from nightgate_proto import tensor_pb2 as pb
 
 _BATCH_ROWS = 4096
 _USUAL_OUTPUTS = (PROBABILITIES_OUTPUT, PREDICTION_OUTPUT, "scores", "predictions", "outputs")
+_WANTS_INT64 = re.compile(r"Key: (.+?)(?:, Index: \d+)?\.\s+Data types.*xpected type: int64")
 
 
 class Scorer:
@@ -24,12 +28,16 @@ class Scorer:
         self.signature = self.model.signature()
 
     def outputs(self, columns: Mapping[str, Array]) -> Tensors:
-        starts = range(0, row_count(columns) or 1, _BATCH_ROWS)
-        batches = (take(columns, slice(start, start + _BATCH_ROWS)) for start in starts)
-        parts = [self.signature.run(feed(self.signature, batch)) for batch in batches]
-        if row_count(parts[0]) is None:
-            raise InputError("The model's outputs do not have one entry for each row.")
-        return join(parts)
+        return _in_batches(lambda rows: self.signature.run(feed(self.signature, rows)), columns)
+
+    def quick_outputs(self, columns: Mapping[str, Array]) -> Tensors:
+        """Enough for `predictions`, by the fastest way that the model offers."""
+        packed = self.model.signatures.get(PACKED_SIGNATURE)
+        if not (packed and self.manifest and self.manifest.native):
+            return self.outputs(columns)
+        packing = Packing(self.manifest.schema)
+        wanted = [name for name in _USUAL_OUTPUTS if name in packed.outputs]
+        return _in_batches(lambda rows: packed.run(packing.pack(rows), wanted), columns)
 
     def predictions(self, outputs: Mapping[str, Array], schema: Schema) -> Array:
         """The output that answers the label, as [rows, classes] or [rows, labels]."""
@@ -45,6 +53,21 @@ class Scorer:
                 f"The model gives {table.shape[1]} numbers a row, and the label needs {wanted}."
             )
         return table
+
+
+def _in_batches(run: Callable[[Tensors], Tensors], columns: Mapping[str, Array]) -> Tensors:
+    parts = []
+    for start in range(0, row_count(columns) or 1, _BATCH_ROWS):
+        batch = take(columns, slice(start, start + _BATCH_ROWS))
+        try:
+            parts.append(run(batch))
+        except StatusError as error:
+            if error.code != Code.INVALID_ARGUMENT:
+                raise
+            raise InputError(f"The rows do not fit the model. {error}") from error
+        if row_count(parts[-1]) != row_count(batch):
+            raise InputError("The model's outputs do not have one entry for each row.")
+    return join(parts)
 
 
 def main_output(outputs: Mapping[str, Array]) -> Array:
@@ -64,7 +87,7 @@ def feed(signature: Signature, columns: Mapping[str, Array]) -> Tensors:
     if len(signature.inputs) == 1 and not signature.inputs.keys() <= columns.keys():
         ((alias, spec),) = signature.inputs.items()
         if spec.dtype == pb.DT_STRING:
-            return {alias: _examples(columns)}
+            return {alias: _examples(signature, alias, columns)}
         if not any(column.dtype.hasobject for column in columns.values()):
             columns = {alias: np.column_stack(list(columns.values()))}
     inputs = {}
@@ -78,21 +101,28 @@ def feed(signature: Signature, columns: Mapping[str, Array]) -> Tensors:
             )
         if dtype.kind in "iub" and (column != np.rint(column)).any():
             raise invalid(f"The model takes {alias!r} as whole numbers, with none missing.")
+        if dtype.kind in "iu" and (column.astype(dtype) != column).any():
+            raise invalid(f"The model takes {alias!r} as {dtype}, which cannot hold some values.")
         if column.ndim == 1 and spec.shape and len(spec.shape) == 2:
             column = column[:, None]
         inputs[alias] = column.astype(dtype, copy=False)
     return inputs
 
 
-def _examples(columns: Mapping[str, Array]) -> Array:
-    examples = [pb.Example() for _ in range(row_count(columns) or 0)]
-    for name, column in columns.items():
-        for example, cell in zip(examples, column.reshape(len(column), -1).tolist(), strict=True):
-            feature = example.features.feature[name]
-            if column.dtype.hasobject:
-                feature.bytes_list.value.extend(map(as_bytes, cell))
-            elif column.dtype.kind == "f":
-                feature.float_list.value.extend(cell)
-            else:
-                feature.int64_list.value.extend(cell)
-    return strings([example.SerializeToString() for example in examples])
+def _examples(signature: Signature, alias: str, columns: Mapping[str, Array]) -> Array:
+    """A signature does not say which features are int64, but the parser's complaints do."""
+    first = {
+        name: cells[:1] if cells.dtype.hasobject else np.nan_to_num(cells[:1])
+        for name, cells in columns.items()
+    }
+    integers: set[str] = set()
+    while True:
+        try:
+            signature.run({alias: strings(encode_examples(first, integers))})
+            break
+        except StatusError as error:
+            wanted = _WANTS_INT64.search(error.message)
+            if not wanted or wanted[1] in integers:
+                break
+            integers.add(wanted[1])
+    return strings(encode_examples(columns, integers))

@@ -1,5 +1,6 @@
-"""Shows what the gate decided."""
+"""Shows what the gate decided, and what a command wrote."""
 
+import argparse
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
@@ -54,3 +55,22 @@ def print_verdict(
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         print(note, file=sys.stderr)
+
+
+def print_check(
+    verdict: Verdict, metrics: Mapping[str, float] = {}, *, as_json: bool, **facts: object
+) -> int:
+    """Returns the exit code. `facts` are further keys of the JSON."""
+    if as_json:
+        print(msgspec.json.encode(facts | {"verdict": verdict, "metrics": metrics}).decode())
+    else:
+        print_verdict(verdict, metrics, ())
+    return EXIT_REFUSED if verdict.refused else 0
+
+
+def print_written(arguments: argparse.Namespace, rows: int, dropped: int, **facts: object) -> None:
+    if arguments.json:
+        result = {"output": str(arguments.output), "rows": rows, "dropped_rows": dropped}
+        print(msgspec.json.encode(result | facts).decode())
+    else:
+        print(f"Wrote {rows:,} row(s) to {arguments.output}")

@@ -47,6 +47,40 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_evidence_arguments(parser: argparse.ArgumentParser) -> None:
+    """For the commands that judge a SavedModel on held-out rows."""
+    add = parser.add_argument
+    add(
+        "--data",
+        nargs="+",
+        action="extend",
+        required=True,
+        help=f"rows that the model was not trained on. {DATA_HELP}",
+    )
+    add(
+        "--label",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="the true answer; without it, only gross faults are seen",
+    )
+    add("--task", choices=("classification", "regression"), help="default: from label and output")
+    add(
+        "--classes",
+        type=comma_separated,
+        default=(),
+        metavar="A,B",
+        help="in the order of the model's outputs; a lone output is B's (default: sorted)",
+    )
+    add_json_argument(parser)
+    add_column_arguments(parser)
+    add_read_arguments(parser)
+
+
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
 def comma_separated(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(","))
 

@@ -30,14 +30,15 @@ def judge_data(
     limits: Limits,
 ) -> Iterator[Finding]:
     ratio = table.rows / max(earlier.table.rows, 1)
-    yield finding(
-        "row_count",
-        sound=ratio >= limits.min_row_ratio,
-        value=ratio,
-        limit=limits.min_row_ratio,
-        fault=f"The table has {table.rows:,} rows, and the incumbent's had {earlier.table.rows:,}. "
-        f"The file may be half uploaded. {_ADVICE}",
-    )
+    if table.is_held_out == earlier.table.is_held_out:
+        yield finding(
+            "row_count",
+            sound=ratio >= limits.min_row_ratio,
+            value=ratio,
+            limit=limits.min_row_ratio,
+            fault=f"The table has {table.rows:,} rows, and the incumbent's had "
+            f"{earlier.table.rows:,}. The file may be half uploaded. {_ADVICE}",
+        )
     if table.label_means and earlier.table.label_means and schema.task == earlier.schema.task:
         if schema.classes:
             yield from _judge_class_shares(schema, table, earlier, limits)

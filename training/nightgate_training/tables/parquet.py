@@ -23,7 +23,7 @@ class ParquetSource(Source):
     def chunks(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
         rows = max(CHUNK_BYTES // (_BYTES_A_CELL * len(self.names)), 1000)
         with self._scan() as scan:
-            wanted = scan.with_row_index(PLACE, offset=1).select(map(_exactly, [*names, PLACE]))
+            wanted = scan.with_row_index(PLACE, offset=1).select(*names, PLACE)
             yield from wanted.collect_batches(chunk_size=min(rows, 50_000))
 
     @contextlib.contextmanager
@@ -33,8 +33,3 @@ class ParquetSource(Source):
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"{self.path} is cut short, or is not Parquet: {cause}") from error
-
-
-def _exactly(name: str) -> pl.Expr:
-    """Polars takes `*` and `^...$` for patterns, so such a name has to be escaped as one."""
-    return pl.col(f"^{pl.escape_regex(name)}$")

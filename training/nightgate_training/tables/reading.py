@@ -16,6 +16,14 @@ _VOTING_ROWS = 2000
 
 
 @dataclass(frozen=True)
+class View:
+    """One way to read some columns. A column can be in several."""
+
+    columns: Sequence[Column]
+    as_written: Collection[str] = ()
+
+
+@dataclass(frozen=True)
 class Typed:
     values: pl.Series
     unreadable: pl.Series | None = None  # True where a cell is present, but not of this kind.
@@ -38,29 +46,25 @@ class FileReader:
                 found = {name: chunk[known] if known else absent for name, known in own.items()}
                 yield pl.DataFrame(found | {PLACE: chunk[PLACE]})
 
-    def typed(
-        self, chunk: pl.DataFrame, columns: Sequence[Column], as_written: Collection[str]
-    ) -> pl.DataFrame:
-        places, values, faults = chunk[PLACE], {}, []
-        for column in columns:
-            raw = chunk[column.name]
-            if column.kind == "category":
-                typed = Typed(self.text(raw, as_written=column.name in as_written))
-            else:
-                typed = self._read(raw, places, column)
-            values[column.name] = typed.values
-            if typed.unreadable is not None and typed.unreadable.any():
-                faults.append((column, typed.unreadable))
-        frame = pl.DataFrame(values)
+    def typed(self, chunk: pl.DataFrame, views: Sequence[View]) -> tuple[pl.DataFrame, ...]:
+        places, frames, faults = chunk[PLACE], [], []
+        for view in views:
+            values = {}
+            for column in view.columns:
+                typed = self._read(chunk[column.name], places, column, view.as_written)
+                values[column.name] = typed.values
+                if typed.unreadable is not None and typed.unreadable.any():
+                    faults.append((column, typed.unreadable))
+            frames.append(pl.DataFrame(values))
         if not faults:
-            return frame
+            return tuple(frames)
         if not self.source.options.skip_bad_rows:
             column, unreadable = min(faults, key=lambda fault: fault[1].arg_true()[0])
             row = unreadable.arg_true()[0]
             raise self._unreadable(places[row], column, chunk[column.name][row : row + 1])
         bad = pl.select(pl.any_horizontal(unreadable for _, unreadable in faults)).to_series()
         self.source.drop("unreadable", places.filter(bad).to_list())
-        return frame.filter(~bad)
+        return tuple(frame.filter(~bad) if frame.width else frame for frame in frames)
 
     def text(self, raw: pl.Series, *, as_written: bool = False) -> pl.Series:
         missing = ("", *self.source.options.missing) if as_written else self.missing
@@ -72,7 +76,11 @@ class FileReader:
                 "text, a number, a date or a list of numbers. Leave it out with --ignore."
             ) from error
 
-    def _read(self, raw: pl.Series, places: pl.Series, column: Column) -> Typed:
+    def _read(
+        self, raw: pl.Series, places: pl.Series, column: Column, as_written: Collection[str]
+    ) -> Typed:
+        if column.kind == "category":
+            return Typed(self.text(raw, as_written=column.name in as_written))
         if column.width:
             return self._vectors(raw, column.width)
         if not raw.dtype.is_numeric() and raw.dtype != pl.String:

@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -14,11 +15,12 @@ from nightgate_training.read_options import Kind, ReadOptions
 from nightgate_training.tables import cells, dates
 from nightgate_training.tables.files import find_files, open_source
 from nightgate_training.tables.inference import Guess, Inference, guess, override
-from nightgate_training.tables.reading import FileReader
+from nightgate_training.tables.reading import FileReader, View
 from nightgate_training.tables.source import folded, listed, shown
 
 SAMPLE_ROWS = 50_000
 MAX_SAMPLED_FILES = 16
+_POLARS_PATTERN = re.compile(r"\*|\^.*\$", re.DOTALL)  # Such a name would select other columns.
 
 
 def open_table(sources: Sequence[str | Path], options: ReadOptions = ReadOptions()) -> "Table":  # noqa: B008
@@ -39,6 +41,8 @@ class Table:
             names += added
             known.update(map(folded, added))
         self.names = tuple(names)
+        if patterns := [name for name in names if _POLARS_PATTERN.fullmatch(name)]:
+            raise InputError(f"A column cannot be named {shown(patterns[0])}. Rename it.")
 
     def find(self, name: str) -> str | None:
         """The table's spelling of a column's name."""
@@ -64,12 +68,16 @@ class Table:
         are null. Each column has the name asked for, however the files spell it. In the
         categories named in `as_written`, a word such as `NA` is not taken for missing.
         """
-        names = [column.name for column in columns]
+        return (frame for (frame,) in self.views([View(columns, as_written)]))
+
+    def views(self, views: Sequence[View]) -> Iterator[tuple[pl.DataFrame, ...]]:
+        """Like `batches`, with a frame of the same rows for each view. The first has columns."""
+        names = [column.name for view in views for column in view.columns]
         self._require_in_every_file(names)
         for reader in self._readers:
             for chunk in reader.raw(names):
-                if len(frame := reader.typed(chunk, columns, as_written)):
-                    yield frame
+                if len((frames := reader.typed(chunk, views))[0]):
+                    yield frames
 
     @property
     def dropped_rows(self) -> int:

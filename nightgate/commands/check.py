@@ -1,0 +1,69 @@
+"""`nightgate check`: runs the gate on any SavedModel, and changes nothing."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nightgate.commands.outcome import print_check
+from nightgate.commands.table_flags import add_evidence_arguments
+from nightgate_core.limits import read_limits
+from nightgate_core.verdict import Finding
+
+if TYPE_CHECKING:
+    from nightgate_core.gate.interface import Interface
+    from nightgate_core.scoring import Scorer
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="SAVED_MODEL", help="the directory with saved_model.pb")
+    add(
+        "--against",
+        type=Path,
+        metavar="OTHER",
+        help="a SavedModel, or a model's directory, that it must match",
+    )
+    add_evidence_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from nightgate.commands import saved_models
+    from nightgate_core.assessment import Rival, assess
+    from nightgate_core.scoring import Scorer
+
+    path = saved_models.find_model(arguments.model)
+    other = saved_models.find_model(arguments.against) if arguments.against else None
+    incumbent = saved_models.open_model(other) if other else None
+    candidate = saved_models.open_candidate(path)
+    if not isinstance(candidate, Scorer):
+        return print_check(candidate, as_json=arguments.json)
+    evidence = saved_models.held_out_evidence(candidate, arguments)
+    rivals = [Rival(str(other), other)] if other else []
+    result = assess(path, evidence, rivals, read_limits((other or path).resolve().parent))
+    if incumbent:
+        result.findings.extend(_judge_interface(incumbent, candidate))
+    # A comparison that was asked for and could not be made is not a pass.
+    result.findings.extend(Finding("incumbent", "unverified", note) for note in result.notes)
+    return print_check(result.verdict, result.metrics, as_json=arguments.json)
+
+
+def _judge_interface(incumbent: "Scorer", candidate: "Scorer") -> Iterator[Finding]:
+    from nightgate_core.gate.interface import Callers, breaking_changes
+
+    if changes := list(breaking_changes(_interface(incumbent), _interface(candidate), Callers())):
+        message = f"Its signature would break today's callers: {'; '.join(changes)}."
+        yield Finding("signature", "refused", message)
+
+
+def _interface(scorer: "Scorer") -> "Interface":
+    from nightgate_core.gate.interface import Interface
+
+    manifest, signature = scorer.manifest, scorer.signature
+    return Interface(
+        signature.inputs,
+        signature.outputs,
+        frozenset(signature.defaults),
+        ignores_extra_inputs=bool(manifest and manifest.native),
+        classes=manifest.schema.classes if manifest else (),
+    )

@@ -1,0 +1,46 @@
+"""`nightgate publish`: gates another trainer's SavedModel, and publishes a copy of it."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from nightgate.commands.outcome import print_check, print_outcome
+from nightgate.commands.table_flags import add_evidence_arguments
+from nightgate_core.errors import InputError
+from nightgate_core.files import files_under
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="SAVED_MODEL", help="the directory with saved_model.pb")
+    add("base", type=Path, metavar="BASE", help="the model's directory of numbered versions")
+    add_evidence_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from nightgate.commands import saved_models
+    from nightgate_core.publishing import publish
+    from nightgate_core.runtime import GRAPH_FILE
+    from nightgate_core.scoring import Scorer
+    from nightgate_core.store import Store
+
+    path, base = saved_models.find_model(arguments.model), arguments.base
+    if base.resolve().is_relative_to(path.resolve()) or (base / GRAPH_FILE).exists():
+        raise InputError(f"{base} is part of a SavedModel. BASE is a directory of versions.")
+    candidate = saved_models.open_candidate(path)
+    if not isinstance(candidate, Scorer):
+        return print_check(candidate, as_json=arguments.json, published=False)
+    evidence = saved_models.held_out_evidence(candidate, arguments)
+    earlier = candidate.manifest
+    with Store(base).attempt() as attempt:
+        # Contents only: a private temporary directory's modes would lock the server out.
+        for name, file in files_under(path).items():
+            (attempt.export / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, attempt.export / name)
+        outcome = publish(
+            attempt,
+            evidence,
+            native=bool(earlier and earlier.native),
+            training=earlier.training if earlier else {},
+        )
+    return print_outcome(outcome, as_json=arguments.json)

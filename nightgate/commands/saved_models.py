@@ -1,0 +1,64 @@
+"""Finds and opens the SavedModel that a command was given."""
+
+import argparse
+from pathlib import Path
+
+from nightgate.commands.outcome import print_notes
+from nightgate.commands.table_flags import read_options
+from nightgate_core.assessment import Evidence
+from nightgate_core.completeness import verify
+from nightgate_core.errors import Code, InputError, StatusError
+from nightgate_core.probes import judge_probes
+from nightgate_core.runtime import GRAPH_FILE
+from nightgate_core.scoring import Scorer
+from nightgate_core.store import Store
+from nightgate_core.verdict import Finding, Verdict
+from nightgate_training.tables import open_table
+from nightgate_training.tables.held_out import Labelling, read_evidence
+from nightgate_training.tables.model_inputs import ModelInputs
+
+_PARTS = (GRAPH_FILE, f"{GRAPH_FILE}txt", "variables")
+
+
+def find_model(path: Path) -> Path:
+    """A SavedModel itself, or the version that a server would pick from a model's directory."""
+    if not path.is_dir():
+        advice = "Pass its directory." if path.name == GRAPH_FILE else "A SavedModel is one."
+        raise InputError(f"{path} is not a directory. {advice}")
+    if any((path / part).exists() for part in _PARTS):
+        return path
+    store = Store(path)
+    if incumbent := store.incumbent():
+        return incumbent.path
+    if store.versions() or store.refused_exports():
+        raise InputError(f"{path} has no sound version. `nightgate status` says why.")
+    raise InputError(f"{path} holds neither {GRAPH_FILE} nor numbered versions.")
+
+
+def open_model(path: Path) -> Scorer:
+    try:
+        verify(path)
+        return Scorer(path)
+    except StatusError as error:
+        raise StatusError(error.code, f"{path} does not load: {error}") from error
+
+
+def open_candidate(path: Path) -> Scorer | Verdict:
+    """A refusal, if no server would accept its files."""
+    try:
+        scorer = open_model(path)
+        found = judge_probes(scorer.signature, scorer.manifest.probes) if scorer.manifest else None
+    except StatusError as error:
+        if error.code == Code.PERMISSION_DENIED:  # It says nothing about the model.
+            raise
+        found = Finding("load", "refused", str(error))
+    return Verdict.of([found], if_passed="") if found and found.status == "refused" else scorer
+
+
+def held_out_evidence(scorer: Scorer, arguments: argparse.Namespace) -> Evidence:
+    table = open_table(arguments.data, read_options(arguments))
+    inputs = ModelInputs(scorer, table, [*arguments.ignore, *arguments.label], dict(arguments.type))
+    labelling = Labelling(arguments.label, arguments.task, arguments.classes)
+    evidence, notes = read_evidence(scorer, inputs, labelling)
+    print_notes(notes)
+    return evidence
