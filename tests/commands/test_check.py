@@ -4,7 +4,7 @@ import shutil
 import polars as pl
 import pytest
 
-from tests.support.command import nightgate
+from tests.commands.in_process import nightgate
 
 
 def check(model, data, *words, expect=0):

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.support.command import nightgate
+from tests.commands.in_process import nightgate
 
 
 def predict(*words):

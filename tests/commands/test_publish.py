@@ -6,7 +6,7 @@ import pytest
 
 from nightgate_core.completeness import verify
 from nightgate_core.store import Store
-from tests.support.command import nightgate
+from tests.commands.in_process import nightgate
 
 
 @pytest.fixture

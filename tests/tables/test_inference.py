@@ -29,6 +29,7 @@ def table(write):
         ("paid", [("yes", "no")[row % 2] for row in ROWS], "category", ""),
         ("rooms", [(1, 2, 3, "4+")[row % 4] for row in ROWS], "category", "mixes numbers"),
         ("weight", [f"{row % 9} kg" for row in ROWS], "category", "has units"),
+        ("fee", [f"{'$€'[row % 2]}{row % 9}" for row in ROWS], "category", "several currencies"),
         ("day", [f"2024-03-{row % 28 + 1:02}" for row in ROWS], "date", ""),
         ("order", [f"A-{row}" for row in ROWS], None, "nearly every row has its own value"),
         ("user_id", [row * 7919 % 100_003 for row in ROWS], None, "has its own value"),

@@ -73,6 +73,8 @@ FORMS = {
     "Swiss thousands": CLEAN.replace("1234.5", "1'234.5"),
     "German thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
     "French thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1\u202f234"),
+    "dollars": CLEAN.replace("1234.5", '"$1,234.50"').replace("-7.25", "($7.25)"),
+    "euros": CLEAN.replace(",", ";").replace("1234.5", "1.234,50 €").replace("7.25", "€7,25"),
     "minus sign": CLEAN.replace("-7", "\u22127"),
     "exponent": CLEAN.replace("1234.5", "1.2345E+03"),
     "day first": with_dates("31/01/2024", "01/02/2024", "05/12/2024"),

@@ -17,6 +17,7 @@ TRUE_SPELLINGS = ("true", "True", "TRUE", "yes", "Yes", "YES")
 FALSE_SPELLINGS = ("false", "False", "FALSE", "no", "No", "NO")
 
 MAX_NUMBER = 3.4028234e38  # Models take float32.
+CURRENCY = r"\p{Sc}"
 _TRUTHS = dict.fromkeys(TRUE_SPELLINGS, "1") | dict.fromkeys(FALSE_SPELLINGS, "0")
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -65,6 +66,8 @@ def plain_numbers(cells: pl.Series) -> pl.Series:
 def written_numbers(text: pl.Series, mark: str) -> pl.Series:
     """Numbers as people write them, with `mark` before the decimals."""
     text = text.str.normalize("NFKC").str.replace("\u2212", "-", literal=True).replace(_TRUTHS)
+    text = text.str.replace(rf"^([-+(]?){CURRENCY} ?| ?{CURRENCY}$", "${1}")
+    text = text.str.replace(r"^\((\d[\d,]*\.\d\d)\)$", "-${1}")  # As accountants write a loss.
     group = f"[{_OTHER_MARK[mark]} '\u2019]"
     # In India, groups above the first thousand have two digits.
     grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"

@@ -18,7 +18,7 @@ MAX_SCALE_LEVELS = 20  # A scale such as 1, 2, 3, "4+" has few levels, and its w
 
 _CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|code|zip|zipcode|postcode))$|[a-z](Id|ID)$")
 _CODE = r"^(0\d+|\d{16,})$"  # A leading zero, or more digits than a float holds.
-_NUMBER_WITH_UNIT = r"^(\p{Sc} ?-?\d[\d.,]*|-?\d[\d.,]*( ?[%\p{Sc}]| [\p{L}°][\p{L}/²³]{0,3}))$"
+_NUMBER_WITH_UNIT = r"^-?\d[\d.,]*( ?%| [\p{L}°][\p{L}/²³]{0,3})$"
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,9 @@ def _numbers(values: pl.Series) -> pl.Series:
 
 def _guess_numeric(name: str, values: pl.Series, numbers: pl.Series, *, is_label: bool) -> Guess:
     words = values.filter(numbers.is_null())
+    if values.str.extract(cells.CURRENCY, 0).drop_nulls().n_unique() > 1:
+        note = f"{shown(name)} has amounts in several currencies, so it is text"
+        return _category(name, values, f"{note} ({override(name, 'number')} drops the signs).")
     if values.str.contains(_CODE).any() and not values.str.contains(r"[.,]\d").any():
         return _category(name, values)
     is_whole = bool((numbers == numbers.floor()).all())
