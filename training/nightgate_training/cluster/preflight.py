@@ -1,0 +1,149 @@
+"""Before any training, the chief finds every task and checks that they all agree.
+
+Each task listens on its own port, which it then hands to TensorFlow. The chief's connection stays
+open for the whole job.
+"""
+
+import errno
+import socket
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from nightgate_core.errors import InputError, NightgateError
+from nightgate_training.cluster.layout import Layout, Task
+from nightgate_training.cluster.link import Link, LinkLost
+from nightgate_training.plan import Failure, Hello
+from nightgate_training.progress import say
+
+_ANSWER_SECONDS = 5
+_RETRY_SECONDS = 0.2
+_ABSENT_ADVICE = (
+    "Check that it was started, that the address is right and that no firewall is in the way. "
+    "--startup-timeout allows more time."
+)
+
+
+def meet_peers(
+    layout: Layout, facts: Mapping[str, str], timeout_seconds: float
+) -> dict[Task, Link]:
+    """The chief's side. If it fails, every task that did answer is told why."""
+    deadline = time.monotonic() + timeout_seconds
+    links: dict[Task, Link] = {}
+    faults: list[NightgateError] = []
+
+    def meet(task: Task) -> None:
+        nonlocal deadline
+        problem = "does not answer"
+        while time.monotonic() < deadline:
+            try:
+                link = Link(socket.create_connection(task.endpoint, _ANSWER_SECONDS))
+            except OSError as error:
+                problem = f"cannot be reached ({error.strerror or error})"
+            else:
+                link.connection.settimeout(2 * _ANSWER_SECONDS)
+                link.send(Hello(layout.chief, dict(facts)))
+                try:
+                    answer = link.receive()
+                except LinkLost as lost:
+                    problem = str(lost)
+                    link.close()
+                else:
+                    links[task] = link
+                    if fault := _disagreement(task, facts, answer):
+                        faults.append(InputError(fault))
+                        deadline = min(deadline, time.monotonic() + _ANSWER_SECONDS)
+                    return
+            time.sleep(_RETRY_SECONDS)
+        message = f"After {timeout_seconds:g} s, {task} still {problem}. {_ABSENT_ADVICE}"
+        faults.append(NightgateError(message))
+
+    with _listen(layout.chief):
+        say(f"This is {layout.chief}. Waiting for the other {len(layout.tasks) - 1} task(s).")
+        pool = ThreadPoolExecutor(len(layout.tasks))
+        try:
+            list(pool.map(meet, layout.tasks[1:]))
+        finally:
+            deadline = 0  # An interrupted chief does not wait for the rest.
+            pool.shutdown()
+    if not faults:
+        return links
+    faults = [fault for fault in faults if isinstance(fault, InputError)] or faults
+    error = type(faults[0])(" ".join(dict.fromkeys(map(str, faults))))
+    for link in links.values():
+        link.send(Failure(str(error), "input" if isinstance(error, InputError) else "cluster"))
+        link.close()
+    raise error
+
+
+def await_chief(
+    layout: Layout, task: Task, facts: Mapping[str, str], timeout_seconds: float
+) -> Link:
+    deadline = time.monotonic() + timeout_seconds
+    with _listen(task) as listener:
+        say(f"This is {task}. Waiting for {layout.chief}.")
+        while (left := deadline - time.monotonic()) > 0:
+            listener.settimeout(left)
+            try:
+                link = Link(listener.accept()[0])
+            except TimeoutError:
+                break
+            link.connection.settimeout(_ANSWER_SECONDS)
+            try:
+                is_chief = isinstance(link.receive(), Hello)
+            except LinkLost:  # Such as a port scan or a health probe.
+                is_chief = False
+            if is_chief:
+                link.send(_unreachable(task, layout.chief) or Hello(task, dict(facts)))
+                return link
+            link.close()
+    raise NightgateError(
+        f"After {timeout_seconds:g} s, {layout.chief} has not called {task}. {_ABSENT_ADVICE}"
+    )
+
+
+def _listen(task: Task) -> socket.socket:
+    """On every address, as TensorFlow does, unless the task's own is a loopback one."""
+    host, port = task.endpoint
+    is_loopback = host == "localhost" or host.startswith("127.")
+    both = not is_loopback and socket.has_dualstack_ipv6()
+    try:
+        return socket.create_server(
+            (host if is_loopback else "", port),
+            family=socket.AF_INET6 if both else socket.AF_INET,
+            backlog=4096,
+            dualstack_ipv6=both,
+        )
+    except OSError as error:
+        advice = ""
+        if error.errno == errno.EADDRINUSE:
+            advice = " An earlier run may still hold it: end that process, or use another port."
+        reason = "it is in use" if advice else error.strerror
+        raise NightgateError(f"{task} cannot listen on port {port}: {reason}.{advice}") from error
+
+
+def _unreachable(task: Task, chief: Task) -> Failure | None:
+    try:
+        socket.create_connection(chief.endpoint, _ANSWER_SECONDS).close()
+    except OSError as error:
+        reason = error.strerror or error
+        return Failure(f"{task} cannot reach {chief} ({reason}). Correct that address.", "input")
+    return None
+
+
+def _disagreement(task: Task, ours: Mapping[str, str], answer: object) -> str | None:
+    if not isinstance(answer, Hello):
+        return answer.text if isinstance(answer, Failure) else f"{task} is not waiting for a job."
+    if (answer.task.job, answer.task.index) != (task.job, task.index):
+        return (
+            f"The process at the address of {task} says that it is {answer.task}. "
+            "Give each host its own job and index."
+        )
+    differences = [
+        f"{topic} is {theirs} there and {ours[topic]} on the chief"
+        for topic, theirs in answer.facts.items()
+        if ours.get(topic, theirs) != theirs
+    ]
+    if differences:
+        return f"{task} disagrees: {'; '.join(differences)}. Start every task alike."
+    return None

@@ -1,0 +1,66 @@
+"""Starts the process that runs TensorFlow for one task.
+
+TensorFlow waits for ever on a missing peer and cannot be interrupted, so it always runs in a child
+that its parent can kill.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+
+from nightgate_training.cluster.link import Link
+
+_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "GRPC_VERBOSITY": "ERROR", "TF_ENABLE_ONEDNN_OPTS": "0"}
+_PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
+
+
+class TaskProcess:
+    def __init__(self, name: str, spool_file: int, *, sharing_with: int = 1) -> None:
+        """`sharing_with` is the number of workers on this machine. `name` is for `ps` to show."""
+        ours, theirs = socket.socketpair()
+        threads = str(max(_cores() // sharing_with, 1))
+        # gRPC would send a cluster's own traffic through a web proxy.
+        inherited = {k: v for k, v in os.environ.items() if k not in ("TF_CONFIG", *_PROXIES)}
+        defaults = _QUIET | {"TF_NUM_INTRAOP_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        files = (theirs.fileno(), spool_file)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-Pm", "nightgate_training.learning.task", *map(str, files), name],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=files,
+                env=defaults | inherited | {"KERAS_BACKEND": "tensorflow"},
+            )
+        self.link = Link(ours)
+
+    def ending(self) -> str:
+        """Completes a sentence about a process whose link was lost."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        code = self._process.returncode
+        if code == -signal.SIGKILL:
+            return "was killed, by someone or for lack of memory"
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
+        lines = self._log.read().decode(errors="replace").splitlines()
+        words = [line for line in lines if line.strip() and not line.startswith((" ", "***"))]
+        cause = f"exit code {code}" if not code or code > 0 else signal.strsignal(-code)
+        return f"ended ({cause})" + (f", after: {words[-1][:400]}" if words else "")
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self.link.close()
+        self._log.close()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,28 @@
+"""The numbers that stand for a date. The trainer and its exports share this arithmetic."""
+
+import math
+from typing import Any
+
+SECONDS_A_DAY = 86_400
+_DAYS_A_YEAR = 365.2425
+
+# For each feature, the days that a column must span. In fewer, a feature would only name days.
+MIN_SPAN_DAYS = (0, 0, 0, 0, 0, 0, 90, 365, 365)
+
+
+def calendar_features(days: Any, seconds: Any, day_of_month: Any, library: Any) -> list[Any]:
+    """`days` counts from 1970-01-01, and `library` is NumPy or TensorFlow. NaN stays NaN."""
+    weekday = (days + 3) % 7  # Monday is 0.
+    clock = seconds * (2 * math.pi / SECONDS_A_DAY)
+    season = days * (2 * math.pi / _DAYS_A_YEAR)
+    return [
+        days,
+        weekday,
+        (weekday + 0.5) // 5,
+        seconds,
+        library.sin(clock),
+        library.cos(clock),
+        day_of_month,
+        library.sin(season),
+        library.cos(season),
+    ]

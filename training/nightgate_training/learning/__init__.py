@@ -1,0 +1,1 @@
+"""What runs inside a task process: networks, steps, checkpoints and the export."""

@@ -1,0 +1,49 @@
+"""The process that runs TensorFlow for one task. It lives no longer than its parent."""
+
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+
+from nightgate_core.errors import InputError, NightgateError
+from nightgate_training.cluster.link import Link, LinkLost
+from nightgate_training.plan import Failure, Message, Progress, Ready, Start
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets it too, and ends this process.
+    link, spool_file = Link(socket.socket(fileno=int(sys.argv[1]))), int(sys.argv[2])
+    starts: queue.SimpleQueue[Start] = queue.SimpleQueue()
+
+    def deliver(message: Message | LinkLost) -> None:
+        if not isinstance(message, Start):
+            os._exit(1)
+        starts.put(message)
+
+    link.listen(deliver)
+
+    import tensorflow as tf
+
+    from nightgate_training.learning.duties import perform
+
+    link.send(Ready())
+    start = starts.get()
+    try:
+        if trained := perform(start, spool_file, lambda text: link.send(Progress(text))):
+            link.send(trained)
+    except (NightgateError, OSError) as error:
+        link.send(Failure(str(error), "input" if isinstance(error, InputError) else "model"))
+    except Exception as error:
+        is_lasting = (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError)
+        is_passing = isinstance(error, tf.errors.OpError) and not isinstance(error, is_lasting)
+        reason = " ".join(str(getattr(error, "message", error)).split())
+        reason = reason if len(reason) < 700 else f"{reason[:200]} ... {reason[-500:]}"
+        text = f"{start.task} failed with {type(error).__name__}: {reason}"
+        link.send(Failure(text, "cluster" if is_passing else "model"))
+    threading.Event().wait()  # Leaving first would look to the other tasks like a crash.
+
+
+if __name__ == "__main__":
+    main()

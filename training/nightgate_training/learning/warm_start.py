@@ -1,0 +1,36 @@
+"""Starts tonight's weights from the incumbent's."""
+
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from nightgate_core.tensors import Array
+from nightgate_training.features import Features, read_features
+from nightgate_training.learning.networks import EMBEDDINGS
+
+
+def warm_weights(
+    version: Path, features: Features, fresh: dict[str, Array]
+) -> tuple[dict[str, Array], str]:
+    """The weights to start from, and a sentence about them."""
+    cold = f"Not starting from version {version.name}, because"
+    earlier = read_features(version)
+    if not earlier or earlier.schema != features.schema:
+        return fresh, f"{cold} its columns or classes differ."
+    reader = tf.train.load_checkpoint(str(version / "variables" / "variables"))
+    weights = {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+    if EMBEDDINGS in weights:
+        weights[EMBEDDINGS] = weights[EMBEDDINGS][_earlier_ids(features, earlier)]
+    if {n: w.shape for n, w in weights.items()} != {n: w.shape for n, w in fresh.items()}:
+        return fresh, f"{cold} its network has another shape."
+    return weights, f"Starting from the weights of version {version.name}."
+
+
+def _earlier_ids(features: Features, earlier: Features) -> Array:
+    """For each of tonight's ids. A new category starts from what unseen ones had."""
+    ids = []
+    for now, before in zip(features.vocabularies, earlier.vocabularies, strict=True):
+        known = {name: id_ for id_, name in enumerate(before.categories, before.first_id + 1)}
+        ids += [before.first_id, *(known.get(name, before.first_id) for name in now.categories)]
+    return np.array(ids)

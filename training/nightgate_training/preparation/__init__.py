@@ -1,0 +1,1 @@
+"""From a table to shuffled rows of numbers on disk. Nothing here imports TensorFlow."""

@@ -1,0 +1,86 @@
+"""Fills in what the user left open, from the size and shape of the table alone."""
+
+import math
+
+from msgspec import Struct
+
+from nightgate_training.features import Features
+from nightgate_training.settings import Learning, OptimizerName, ScheduleName
+
+# Adam's rate for each kind of model, and what the other optimizers need in proportion.
+_ADAM_RATES = {"auto": 0.003, "linear": 0.02, "dnn": 0.003}
+_OTHER_RATES = {"adagrad": 0.1, "ftrl": 0.1, "sgd": 0.05}
+_MAX_SYNC_STEPS = 64  # Beyond this, an exchange costs nothing more to speak of.
+_MAX_BLOCK_CELLS = 8_000_000
+_MIN_EVALUATION_STEPS, _MAX_EVALUATION_ROWS = 32, 500_000
+# Training that stops by itself sees at most this many rows, or this many passes of a large table.
+_MAX_ROWS_SEEN, _MIN_EPOCHS = 3_000_000, 3
+_MAX_STEPS = 20_000
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    model: str
+    hidden_units: tuple[int, ...]
+    optimizer: OptimizerName
+    learning_rate: float
+    schedule: ScheduleName
+    decay_rate: float
+    decay_steps: int
+    staircase: bool
+    ema_decay: float
+    batch_size: int  # Over all workers.
+    steps: int
+    stops_early: bool
+    patience: int
+    evaluation_steps: int
+    sync_steps: int
+    seed: int
+
+
+def choose_recipe(learning: Learning, features: Features, rows: int, workers: int) -> Recipe:
+    batch_size = learning.batch_size or _batch_size(rows, features)
+    batch_size = workers * math.ceil(min(batch_size, max(rows, 32)) / workers)
+    exact = learning.max_steps or math.ceil((learning.epochs or 0) * rows / batch_size)
+    most = max(min(_MAX_ROWS_SEEN // batch_size, _MAX_STEPS), _MIN_EPOCHS * rows // batch_size, 1)
+    steps = exact or most
+    between = max(min(rows, _MAX_EVALUATION_ROWS) // batch_size, _MIN_EVALUATION_STEPS)
+    # Workers drift apart between exchanges, which a short run has no time to make up for.
+    sync_steps = learning.sync_steps or min(between // 2, _MAX_SYNC_STEPS, steps // 16)
+    block_limit = _MAX_BLOCK_CELLS * workers // (batch_size * features.row_width)
+    sync_steps = max(min(sync_steps, block_limit, steps), 1)
+    decays = learning.decay_steps or learning.staircase
+    schedule = learning.schedule or (
+        "exponential" if decays else "cosine" if exact and not learning.decay_rate else "plateau"
+    )
+    return Recipe(
+        model=learning.model,
+        hidden_units=learning.hidden_units or _hidden_units(learning.model, rows),
+        optimizer=learning.optimizer,
+        learning_rate=learning.learning_rate
+        or _OTHER_RATES.get(learning.optimizer)
+        or _ADAM_RATES.get(learning.model, _ADAM_RATES["dnn"]),
+        schedule=schedule,
+        decay_rate=learning.decay_rate or (0.3 if schedule == "plateau" else 0.5),
+        decay_steps=learning.decay_steps or max(steps // 4, 1),
+        staircase=learning.staircase,
+        ema_decay=0.99 if learning.ema_decay is None else learning.ema_decay,
+        batch_size=batch_size,
+        steps=steps,
+        stops_early=not exact or learning.patience is not None,
+        patience=learning.patience or 4,
+        evaluation_steps=sync_steps * max(between // sync_steps, 1),
+        sync_steps=sync_steps,
+        seed=learning.seed,
+    )
+
+
+def _batch_size(rows: int, features: Features) -> int:
+    """Grows as the root of the rows. Every step updates every id, so many ids want fewer steps."""
+    wanted = max(2 * math.sqrt(rows), features.ids / 32)
+    return min(max(1 << round(math.log2(wanted)), 32), 4096)
+
+
+def _hidden_units(model: str, rows: int) -> tuple[int, ...]:
+    if model == "auto":
+        return (256, 128) if rows >= 2000 else (128, 64)
+    return (128, 64) if model == "dnn" else ()
