@@ -24,8 +24,10 @@ bench: $(READY)
 
 stubs: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=proto --pyi_out=proto proto/nightgate_proto/*.proto
+	$(BIN)/python -m grpc_tools.protoc -Iproto --include_imports \
+		--descriptor_set_out=clients/python/nightgate_client/protos.binpb proto/nightgate_proto/*.proto
 
-$(READY): pyproject.toml constraints.txt
+$(READY): pyproject.toml clients/python/pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]' --editable clients/python
 	touch $@

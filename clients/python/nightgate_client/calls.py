@@ -1,0 +1,198 @@
+"""What each call does, with no I/O, so that the blocking and asyncio clients cannot differ.
+
+A call is a generator. It yields a `Step` to have a request sent, and gets the reply or the error.
+"""
+
+import itertools
+import random
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from nightgate_client.errors import CallError, invalid
+from nightgate_client.inputs import to_tensors
+from nightgate_client.json_codec import JsonCodec
+from nightgate_client.messages import (
+    Codec,
+    Prediction,
+    Reply,
+    Request,
+    Signature,
+    Target,
+    Tensors,
+    TensorSpec,
+    VersionStatus,
+)
+from nightgate_client.settings import Settings
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.1, 2.0
+_MAX_SWITCHES = 3  # Of version, during one call.
+
+
+class Step(NamedTuple):
+    pause_seconds: float
+    request: Request
+    timeout_seconds: float
+
+
+Call = Generator[Step, Reply | CallError, T]
+
+
+class Calls:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.codec: Codec = JsonCodec()
+        if settings.is_grpc:
+            from nightgate_client.proto_codec import ProtoCodec
+
+            self.codec = ProtoCodec()
+        self._signatures: dict[Target, Signature] = {}
+
+    def predict(self, target: Target, data: object, seconds: float | None) -> Call[Prediction]:
+        deadline = self._deadline(seconds)
+        if known := self._signatures.get(target):
+            try:
+                return (yield from self._predict(target, data, known, deadline))
+            except CallError as error:
+                if error.code != "INVALID_ARGUMENT":
+                    raise
+                # A newer version may take other inputs.
+                if (signature := (yield from self.signature(target, deadline))) == known:
+                    raise
+        else:
+            signature = yield from self.signature(target, deadline)
+        return (yield from self._predict(target, data, signature, deadline))
+
+    def one_by_one(
+        self, target: Target, seconds: float | None
+    ) -> Callable[[object], Call[Prediction | CallError]]:
+        """A stream over HTTP, where each item is a call of its own."""
+        end = None if seconds is None else self._deadline(seconds)
+
+        def answer(data: object) -> Call[Prediction | CallError]:
+            left = None if end is None else end - time.monotonic()
+            try:
+                return (yield from self.predict(target, data, left))
+            except CallError as error:
+                if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "UNAUTHENTICATED"):
+                    raise
+                return error
+
+        return answer
+
+    def signature(self, target: Target, deadline: float | None = None) -> Call[Signature]:
+        if target.version is not None and target.label:
+            raise invalid("Give a version or a label, not both.")
+        metadata = yield from self._ask("metadata", target, deadline)
+        definitions = metadata["metadata"]["signature_def"]["signature_def"]
+        if (definition := definitions.get(target.signature)) is None:
+            names = ", ".join(sorted(name for name in definitions if not name.startswith("__")))
+            raise invalid(f"The model has no signature {target.signature!r}. It has: {names}.")
+        signature = self._signatures[target] = Signature(
+            int(metadata["model_spec"]["version"]),
+            _specs(definition.get("inputs", {})),
+            _specs(definition.get("outputs", {})),
+            frozenset(definition.get("defaults", ())),
+        )
+        return signature
+
+    def status(self, model: str) -> Call[list[VersionStatus]]:
+        status = yield from self._ask("status", Target(model))
+        return [
+            VersionStatus(
+                int(entry.get("version", 0)),
+                entry["state"],
+                entry.get("status", {}).get("error_message", ""),
+            )
+            for entry in status.get("model_version_status", ())
+        ]
+
+    def sanity(self, model: str) -> Call[dict[str, Any]]:
+        return self._ask("sanity", Target(model))
+
+    def request(self, target: Target, inputs: Tensors) -> Request:
+        try:
+            return self.codec.predict(target, inputs)
+        except (UnicodeError, TypeError) as error:
+            raise invalid(f"The text cannot be sent as UTF-8: {error}.") from None
+
+    def _predict(
+        self, target: Target, data: object, signature: Signature, deadline: float
+    ) -> Call[Prediction]:
+        inputs = to_tensors(data, signature)
+        for _ in range(_MAX_SWITCHES + 1):
+            parts: list[Prediction] = []
+            for request in self._requests(target, inputs, signature):
+                reply = yield from self._send(request, deadline)
+                parts.append(self.codec.prediction(reply, signature))
+                if parts[-1].version != signature.version:
+                    self._signatures.pop(target, None)
+                if parts[-1].version != parts[0].version:
+                    break
+            else:
+                return parts[0] if len(parts) == 1 else _joined(parts)
+        raise CallError("ABORTED", "The version kept changing during the call. Name one.")
+
+    def _requests(self, target: Target, inputs: Tensors, signature: Signature) -> Iterator[Request]:
+        size = self.settings.max_rows
+        rows = _separable_rows(inputs, signature) if size else 0
+        if not size or rows <= size:
+            request = self.request(target, inputs)
+            if rows < 2 or len(request.body) <= self.settings.max_request_bytes:
+                yield request
+                return
+            size = (rows + 1) // 2
+        for start in range(0, rows, size):
+            part = {name: array[start : start + size] for name, array in inputs.items()}
+            yield from self._requests(target, part, signature)
+
+    def _ask(self, topic: str, target: Target, deadline: float | None = None) -> Call[Any]:
+        request = self.codec.ask(topic, target)
+        reply = yield from self._send(request, deadline or self._deadline(None))
+        return self.codec.answer(topic, reply)
+
+    def _send(self, request: Request, deadline: float) -> Call[Reply]:
+        """Only UNAVAILABLE is retried: the server was out of reach, or turned the request away."""
+        pause = 0.0
+        for attempt in itertools.count():
+            if (left := deadline - time.monotonic() - pause) <= 0:
+                break
+            outcome = yield Step(pause, request, left)
+            if isinstance(outcome, Reply):
+                return outcome
+            pause = min(_FIRST_PAUSE_SECONDS * 2**attempt, _MAX_PAUSE_SECONDS)
+            pause *= random.uniform(0.7, 1.3)  # Or every client would come back at once.
+            is_last = attempt >= self.settings.retries or time.monotonic() + pause >= deadline
+            if outcome.code != "UNAVAILABLE" or is_last:
+                raise outcome
+        raise CallError("DEADLINE_EXCEEDED", "The call ran out of time. See timeout_seconds.")
+
+    def _deadline(self, seconds: float | None) -> float:
+        return time.monotonic() + (self.settings.timeout_seconds if seconds is None else seconds)
+
+
+def _specs(tensors: dict[str, Any]) -> dict[str, TensorSpec]:
+    specs = {}
+    for name, tensor in sorted(tensors.items()):
+        shape = tensor.get("tensor_shape", {})
+        sizes = tuple(int(dim.get("size", 0)) for dim in shape.get("dim", ()))
+        specs[name] = TensorSpec(tensor["dtype"], None if shape.get("unknown_rank") else sizes)
+    return specs
+
+
+def _separable_rows(inputs: Tensors, signature: Signature) -> int:
+    """Zero unless every input and output is declared to have one entry for each row."""
+    specs = (*(signature.inputs[name] for name in inputs), *signature.outputs.values())
+    counts = {array.shape[:1] for array in inputs.values()}
+    if len(counts) != 1 or not all(spec.shape and spec.shape[0] == -1 for spec in specs):
+        return 0
+    return int(max(counts.pop(), default=0))
+
+
+def _joined(parts: list[Prediction]) -> Prediction:
+    outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].outputs}
+    return Prediction(outputs, parts[0].version)

@@ -1,0 +1,98 @@
+"""What passes between the caller, the protocols and the transports."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightgate_client.errors import CallError
+
+Array = NDArray[Any]
+Tensors = dict[str, Array]  # Text is an object array of `str` or `bytes`.
+
+# TensorFlow's name for a type -> NumPy's, and the field of a `TensorProto` that holds it.
+TYPES = {
+    "DT_FLOAT": ("float32", "float_val"),
+    "DT_DOUBLE": ("float64", "double_val"),
+    "DT_HALF": ("float16", "half_val"),
+    "DT_BOOL": ("bool", "bool_val"),
+    "DT_STRING": ("object", "string_val"),
+    **{f"DT_{n.upper()}": (n, "int_val") for n in ("int8", "int16", "int32", "uint8", "uint16")},
+    **{f"DT_{n.upper()}": (n, f"{n}_val") for n in ("int64", "uint32", "uint64")},
+}
+
+
+def numpy_type(name: str) -> np.dtype[Any]:
+    if (name := name.removesuffix("_REF")) not in TYPES:
+        raise CallError("UNIMPLEMENTED", f"This client does not support tensors of {name}.")
+    return np.dtype(TYPES[name][0])
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Each output has one entry for each row, also when there was only one."""
+
+    outputs: Tensors
+    version: int  # The one version that scored every row.
+
+    def __getitem__(self, name: str) -> Array:
+        return self.outputs[name]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """As plain Python values."""
+        columns = [np.atleast_1d(array).tolist() for array in self.outputs.values()]
+        return [dict(zip(self.outputs, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+class VersionStatus(NamedTuple):
+    version: int
+    state: str  # "AVAILABLE" if it answers. Otherwise "START", "LOADING", "UNLOADING" or "END".
+    error: str
+
+
+class TensorSpec(NamedTuple):
+    dtype: str  # Such as "DT_FLOAT".
+    shape: tuple[int, ...] | None  # -1 is any size, and None is any shape.
+
+
+@dataclass(frozen=True)
+class Signature:
+    version: int
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    optional_inputs: frozenset[str]
+
+
+class Choice(TypedDict, total=False):
+    """The keyword arguments that pick something other than the live version's default signature."""
+
+    version: int | None
+    label: str | None
+    signature: str
+
+
+class Target(NamedTuple):
+    model: str
+    version: int | None = None
+    label: str | None = None
+    signature: str = "serving_default"
+
+
+class Request(NamedTuple):
+    path: str  # Of a URL, or of a gRPC method.
+    body: bytes = b""
+
+
+class Reply(NamedTuple):
+    body: bytes
+    version: str = ""  # HTTP names it in a header.
+
+
+class Codec(Protocol):
+    """One protocol's spelling of each call. Status and metadata are read into their JSON form."""
+
+    def predict(self, target: Target, inputs: Tensors) -> Request: ...
+    def prediction(self, reply: Reply, signature: Signature) -> Prediction: ...
+    def ask(self, topic: str, target: Target) -> Request: ...
+    def answer(self, topic: str, reply: Reply) -> dict[str, Any]: ...
