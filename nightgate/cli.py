@@ -63,7 +63,11 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
 
 class PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print(f"nightgate {version('nightgate')}, TensorFlow {version('tensorflow')}")
+        print(version_line())
         parser.exit()
+
+
+def version_line() -> str:
+    from importlib.metadata import version
+
+    return f"nightgate {version('nightgate')}, TensorFlow {version('tensorflow')}"

@@ -14,6 +14,15 @@ class Incomplete(StatusError):
 
 def verify(version: Path) -> Manifest | None:
     """Returns the manifest, if there is one, or raises a `StatusError` that names the fault."""
+    manifest = verify_presence(version)
+    for name, expected in manifest.checksums.items() if manifest else ():
+        if checksum(version / name) != expected:
+            raise StatusError(Code.DATA_LOSS, f"{name} does not match its manifest's checksum.")
+    return manifest
+
+
+def verify_presence(version: Path) -> Manifest | None:
+    """The quick part of `verify`, which does not read the weights."""
     manifest = read_manifest(version)
     if manifest is None:
         _verify_layout(version)
@@ -24,9 +33,6 @@ def verify(version: Path) -> Manifest | None:
             raise Incomplete(Code.NOT_FOUND, f"{name} is missing.")
         if (size := path.stat().st_size) < expected.bytes:
             raise Incomplete(Code.DATA_LOSS, f"{name} has {size} of its {expected.bytes} bytes.")
-    for name, expected in manifest.checksums.items():
-        if checksum(version / name) != expected:
-            raise StatusError(Code.DATA_LOSS, f"{name} does not match its manifest's checksum.")
     return manifest
 
 

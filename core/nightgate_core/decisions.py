@@ -28,6 +28,8 @@ class Decision(Struct, frozen=True, kw_only=True):
     reason: str
     findings: tuple[Finding, ...] = ()
     person: str | None = None  # None if a server decided.
+    # The time of the promotion that the server knew of. Clocks differ, so order cannot show this.
+    despite: float | None = None
     time: float = msgspec.field(default_factory=time.time)
 
 
@@ -75,17 +77,16 @@ def _read(path: Path) -> Decision:
 
 
 def standing(decisions: Iterable[Decision], version: int, digest: str) -> Decision | None:
-    """The decision in force for a version. A person's latest outranks any server's."""
-    return max(
-        (
-            decision
-            for decision in decisions
-            if (decision.version, decision.digest) == (version, digest)
-            and decision.action not in ("pinned", "unpinned")
-        ),
-        key=lambda d: (True, 0, d.time) if d.person else (False, _GRAVITY[d.action], d.time),
-        default=None,
-    )
+    """The decision in force for a version: a person's latest, unless a server overruled it."""
+    about = [
+        decision
+        for decision in decisions
+        if (decision.version, decision.digest) == (version, digest)
+        and decision.action not in ("pinned", "unpinned")
+    ]
+    person = max((d for d in about if d.person), key=lambda d: d.time, default=None)
+    servers = (d for d in about if not d.person and (not person or d.despite == person.time))
+    return max(servers, key=lambda d: (_GRAVITY[d.action], d.time), default=person)
 
 
 def current_pin(decisions: Sequence[Decision]) -> Decision | None:

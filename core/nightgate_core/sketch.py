@@ -73,6 +73,14 @@ class Sketch:
         )
 
 
+def merge_into(totals: dict[str, Sketch], parts: Mapping[str, Sketch]) -> None:
+    for name, part in parts.items():
+        if name in totals:
+            totals[name].merge(part)
+        else:
+            totals[name] = part
+
+
 def series(outputs: Mapping[str, Array], classes: Sequence[str] = ()) -> dict[str, Array]:
     """Each numeric output as named columns of one number a row: `y`, `y[0]` or `y[norm]`."""
     found: dict[str, Array] = {}

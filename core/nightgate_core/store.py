@@ -1,9 +1,11 @@
 """One model's directory of numbered versions."""
 
 import contextlib
+import hashlib
+import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,29 +27,45 @@ class Version:
     manifest: Manifest | None
 
 
+def default_state_dir() -> Path | None:
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+    return Path(home, "nightgate") if Path(home).is_absolute() else None
+
+
+def is_version_name(name: str) -> bool:
+    return bool(_VERSION_NAME.fullmatch(name)) and int(name) <= _MAX_VERSION
+
+
 def numbered_folders(parent: Path) -> dict[int, Path]:
     """Highest first. `00000123` is 123, as it is to TensorFlow Serving."""
-    found = {
-        int(path.name): path
-        for path in sorted(parent.iterdir())
-        if _VERSION_NAME.fullmatch(path.name) and int(path.name) <= _MAX_VERSION and path.is_dir()
-    }
-    return dict(sorted(found.items(), reverse=True))
+    with os.scandir(parent) as entries:
+        found = sorted(
+            (int(e.name), e.name) for e in entries if is_version_name(e.name) and e.is_dir()
+        )
+    return {number: parent / name for number, name in reversed(found)}
 
 
 class Store:
-    def __init__(self, base: Path, extra_decision_folders: Sequence[Path] = ()) -> None:
+    def __init__(self, base: Path, state_dir: Path | None = None) -> None:
+        """`state_dir` has the decisions of a server that could not write to `base`."""
         self.base = base
         self.private = base / PRIVATE_FOLDER
         self._attempts = self.private / "attempts"
-        self.decisions = DecisionLog([self.private / "decisions", *extra_decision_folders])
+        folders = [self.private / "decisions"]
+        if state_dir:
+            folders.append(
+                state_dir / hashlib.sha256(os.fsencode(base.absolute())).hexdigest()[:16]
+            )
+        self.decisions = DecisionLog(folders)
 
     def versions(self) -> dict[int, Path]:
         return numbered_folders(self.base) if self.base.exists() else {}
 
-    def refused_exports(self) -> dict[int, Path]:
+    def refused_exports(self, latest_attempts: int | None = None) -> dict[int, Path]:
         attempts = numbered_folders(self._attempts) if self._attempts.exists() else {}
-        paths = {number: attempt / "refused" for number, attempt in attempts.items()}
+        paths = {
+            number: attempts[number] / "refused" for number in list(attempts)[:latest_attempts]
+        }
         return {number: path for number, path in paths.items() if path.is_dir()}
 
     def decision_on(self, number: int, path: Path) -> Decision | None:

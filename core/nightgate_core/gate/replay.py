@@ -5,7 +5,7 @@ does not shows which of the two is broken. Gross disagreement shows only that on
 labels, and each version's own usual outputs, decide who takes the blame.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +51,7 @@ class Match:
     incumbent_name: str  # As a sentence would have it: "version 7".
     limits: Limits
     vouched: bool = False  # Held-out labels showed the candidate to be at least as good.
+    waived: frozenset[str] = frozenset()  # Checks that a person overrode.
     column_names: Sequence[str] = ()
     candidate_usual: Mapping[str, Distribution] | None = None
     incumbent_usual: Mapping[str, Distribution] | None = None
@@ -69,6 +70,13 @@ class Match:
         )
 
 
+def waived_by_promotion(overridden: Iterable[Finding]) -> frozenset[str]:
+    """A promotion accepts that the version differs, and the faults that the person was shown."""
+    checks = {found.check for found in overridden if found.status == "refused"}
+    flat = {"spread", "collapse", "segment"}
+    return DISAGREEMENTS | {"width"} | checks | (flat if checks & flat else set())
+
+
 def judge_replay(pairs: Pairs, match: Match, *, tolerated_rows: int = 0) -> Verdict:
     """`tolerated_rows` may fail or go non-finite."""
     findings = [*judge_rows(pairs, match, tolerated_rows), *judge_agreement(pairs, match)]
@@ -80,6 +88,7 @@ def judge_replay(pairs: Pairs, match: Match, *, tolerated_rows: int = 0) -> Verd
         findings.append(Finding("rows", "unverified", message, pairs.rows, min_rows))
     else:
         findings.extend(_judge_bounds(pairs, match, tolerated_rows))
+    findings = [found for found in findings if found.check not in match.waived]
     return Verdict.of(findings, if_passed=f"Sound beside {other} on {pairs.rows:,} distinct rows.")
 
 

@@ -57,6 +57,7 @@ class RollbackJudge:
             *self._judge_segments(long, tolerated),
             *self._judge_whole(self._calm(short)),
         ]
+        findings = [found for found in findings if found.check not in self._match.waived]
         passed = (
             f"Sound beside {self._match.incumbent_name} on {self._rows:,} recent distinct rows."
         )

@@ -1,0 +1,1 @@
+"""The process that tries candidates out, where a corrupt one can harm nothing else."""

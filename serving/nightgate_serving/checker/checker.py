@@ -1,0 +1,161 @@
+"""Loads its own copies of versions, and runs the gate's replays on them."""
+
+import asyncio
+import re
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from nightgate_core.errors import Code, StatusError
+from nightgate_core.gate.interface import Interface
+from nightgate_core.gate.replay import Match, Pairs, judge_replay
+from nightgate_core.gate.rollback import RollbackJudge
+from nightgate_core.libtensorflow import api
+from nightgate_core.packing import PACKED_SIGNATURE
+from nightgate_core.probes import judge_probes
+from nightgate_core.rows import row_count
+from nightgate_core.runtime import DEFAULT_SIGNATURE
+from nightgate_core.verdict import Finding, Verdict
+from nightgate_serving.checker.comparison import Comparison
+from nightgate_serving.inference.servable import Servable
+from nightgate_serving.inference.warmup import read_warmup
+from nightgate_serving.messages import Piece
+from nightgate_serving.sample import SeenRows
+from nightgate_serving.settings import Settings
+
+T = TypeVar("T")
+
+_REPLAY_SECONDS = 2.0
+_WATCH_SECONDS = 0.25
+_MISSING_OP = re.compile(r"Op type not registered '([^']+)'")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    interfaces: dict[str, Interface]
+    probes: Finding | None
+
+
+@dataclass(frozen=True)
+class Trial:
+    candidate: Path
+    incumbent: Path
+    match: Match
+    pieces: list[Piece]
+    intact: list[Piece]
+
+
+class Checker:
+    """The coroutines are the manager's to call."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._thread = ThreadPoolExecutor(1)
+        self._thread.submit(api)
+        self._loaded: dict[Path, Servable] = {}
+        self._watches: dict[tuple[Path, Path, str], tuple[Comparison, RollbackJudge, Match]] = {}
+
+    async def inspect(self, path: Path) -> Inspection:
+        return await self._do(lambda: self._inspect(path))
+
+    async def replay(self, trial: Trial, may_use_warmup_rows: bool) -> Verdict:
+        return await self._do(lambda: self._replay(trial, may_use_warmup_rows))
+
+    async def watch(self, trial: Trial) -> Verdict:
+        return await self._do(lambda: self._watch(trial))
+
+    async def forget(self, folder: Path, but: Collection[Path]) -> None:
+        def forget() -> None:
+            gone = {path for path in self._loaded if path.parent == folder and path not in but}
+            self._loaded = {path: kept for path, kept in self._loaded.items() if path not in gone}
+            self._watches = {
+                key: kept for key, kept in self._watches.items() if not gone & set(key)
+            }
+
+        await self._do(forget)
+
+    async def _do(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def _load(self, path: Path) -> Servable:
+        try:
+            if path not in self._loaded:
+                self._loaded[path] = Servable(path, self._settings)
+            return self._loaded[path]
+        except StatusError as error:
+            message = error.message.replace(f"{path}/", "").replace(str(path), "the version")
+            if op := _MISSING_OP.search(message):
+                message = f"It needs the custom op {op[1]!r}, which stock TensorFlow does not have."
+            raise StatusError(error.code, message) from error
+
+    def _inspect(self, path: Path) -> Inspection:
+        servable = self._load(path)
+        if not servable.model.signatures:
+            raise StatusError(
+                Code.FAILED_PRECONDITION, "It has no signatures, so nothing can call it."
+            )
+        servable.warm_up(())
+        manifest, interfaces = servable.manifest, {}
+        for name, signature in servable.model.signatures.items():
+            if not (servable.is_native and name == PACKED_SIGNATURE):
+                interfaces[name] = Interface(
+                    signature.inputs,
+                    signature.outputs,
+                    frozenset(signature.defaults),
+                    ignores_extra_inputs=servable.is_native and name == DEFAULT_SIGNATURE,
+                    classes=manifest.schema.classes if manifest else (),
+                )
+        probes = judge_probes(servable.model.signature(), manifest.probes) if manifest else None
+        return Inspection(interfaces, probes)
+
+    def _replay(self, trial: Trial, may_use_warmup_rows: bool) -> Verdict:
+        candidate, incumbent = self._load(trial.candidate), self._load(trial.incumbent)
+        pieces = trial.pieces
+        if may_use_warmup_rows and sum(map(len, pieces)) < trial.match.limits.min_rows:
+            seen = SeenRows()
+            offered = [*pieces, *self._warmup_pieces(incumbent), *self._warmup_pieces(candidate)]
+            pieces = [piece.only(seen.admit(piece)) for piece in offered]
+        verdicts = []
+        for name in dict.fromkeys(piece.signature for piece in pieces):
+            comparison = Comparison(name, candidate, incumbent)
+            pairs = comparison.pairs(_of(name, pieces), _of(name, trial.intact), _REPLAY_SECONDS)
+            verdicts.append(judge_replay(pairs, trial.match))
+        return _overall(verdicts, trial.match)
+
+    def _warmup_pieces(self, servable: Servable) -> list[Piece]:
+        calls = (
+            read_warmup(servable.path, servable.model) if self._settings.warmup_iterations else []
+        )
+        return [Piece(signature.name, inputs) for signature, inputs in calls if row_count(inputs)]
+
+    def _watch(self, trial: Trial) -> Verdict:
+        candidate, incumbent = self._load(trial.candidate), self._load(trial.incumbent)
+        verdicts = []
+        for name in dict.fromkeys(piece.signature for piece in (*trial.pieces, *trial.intact)):
+            key = (trial.candidate, trial.incumbent, name)
+            if key not in self._watches or self._watches[key][2] != trial.match:
+                fresh = Comparison(name, candidate, incumbent), RollbackJudge(trial.match)
+                self._watches[key] = (*fresh, trial.match)
+            comparison, judge, _ = self._watches[key]
+            condensed = set(comparison.condensed)
+            pairs = comparison.pairs(
+                _of(name, trial.pieces), _of(name, trial.intact), _WATCH_SECONDS
+            )
+            if comparison.condensed != condensed:  # Earlier rows no longer line up with these.
+                judge = RollbackJudge(trial.match)
+                self._watches[key] = (comparison, judge, trial.match)
+            verdicts.append(judge.judge(pairs))
+        return _overall(verdicts, trial.match)
+
+
+def _of(signature: str, pieces: Iterable[Piece]) -> list[Piece]:
+    return [piece for piece in pieces if piece.signature == signature]
+
+
+def _overall(verdicts: list[Verdict], match: Match) -> Verdict:
+    """Any signature can fail a version. One that few callers use cannot hold up a pass."""
+    order = ("refused", "passed", "unverified")
+    nothing = judge_replay(Pairs({}, {}), match)
+    return min(verdicts, key=lambda verdict: order.index(verdict.status), default=nothing)

@@ -1,0 +1,1 @@
+"""What a worker does with a request, whichever protocol it came by."""

@@ -1,0 +1,186 @@
+"""What one worker serves. It loads and switches when the manager says so."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_core.libtensorflow import api
+from nightgate_core.runtime import DEFAULT_SIGNATURE
+from nightgate_serving.inference.lane import Facilities, Lane
+from nightgate_serving.inference.meters import UPSTREAM, Meter
+from nightgate_serving.inference.observer import Observer
+from nightgate_serving.inference.requests import Method, example_signature
+from nightgate_serving.inference.servable import Servable
+from nightgate_serving.messages import Observation, Route, VersionStatus
+
+_RETIRE_SECONDS = 0.5
+
+
+class Served:
+    """A version under a model's name."""
+
+    def __init__(
+        self, name: str, version: int, servable: Servable, observed: bool, shared: Facilities
+    ) -> None:
+        self.name, self.version, self.servable, self.observed = name, version, servable, observed
+        self.lanes: dict[str, Lane] = {}
+        self._shared = shared
+
+    def lane(self, signature: str) -> Lane:
+        signature = signature or DEFAULT_SIGNATURE
+        if signature not in self.lanes:
+            endpoint = self.servable.endpoint(signature)
+            subject = (
+                self.name,
+                self.version,
+                signature,
+                endpoint.packing,
+                endpoint.output_columns,
+            )
+            observer = Observer(*subject) if self.observed else None
+            self.lanes[signature] = Lane(self.name, self.version, endpoint, observer, self._shared)
+        return self.lanes[signature]
+
+    def example_lane(self, signature: str, method: Method) -> Lane:
+        found = example_signature(
+            self.servable.model,
+            signature,
+            method,
+            native=self.servable.is_native,
+            check_method_name=self._shared.settings.check_method_names,
+        )
+        return self.lane(found.name)
+
+    def observations(self) -> list[Observation]:
+        seen = (lane.observer.collect() for lane in self.lanes.values() if lane.observer)
+        return [observation for observation in seen if observation]
+
+
+class Catalog:
+    """The coroutines are the manager's to call."""
+
+    def __init__(self, shared: Facilities) -> None:
+        self.shared = shared
+        self.has_begun = asyncio.Event()
+        self.is_ready = False
+        self.statuses: dict[str, list[VersionStatus]] = {}
+        self.on_change: list[Callable[[], None]] = []
+        self._routes: dict[str, Route] = {}
+        self._served: dict[str, dict[int, Served]] = {}
+        self._loaded: dict[str, dict[Path, Servable]] = defaultdict(dict)
+        self._retired: list[Served] = []
+        self._last_observations: list[Observation] = []
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._meters: dict[tuple[str, str, str], Meter] = {}
+        # One thread, because each thread that loads models keeps a heap of its own.
+        self._loader = ThreadPoolExecutor(1)
+        self._loader.submit(api)
+
+    def find(self, name: str, version: int | None = None, label: str | None = None) -> Served:
+        if not name:
+            raise invalid("The request names no model.")
+        if (route := self._routes.get(name)) is None:
+            raise self._unknown_model(name)
+        if label:
+            if label not in route.labels:
+                known = ", ".join(route.labels) or "none"
+                raise invalid(f"Model {name!r} has no label {label!r}. Its labels: {known}.")
+            version = route.labels[label]
+        served = self._served[name]
+        if (version := route.default if version is None else version) in served:
+            return served[version]
+        raise StatusError(
+            Code.NOT_FOUND,
+            f"Version {version} of {name!r} is not available. These are: {sorted(served)}."
+            if served
+            else f"Model {name!r} has no version to serve yet. Its status says why.",
+        )
+
+    def status(self, name: str, version: int | None) -> list[VersionStatus]:
+        if name not in self.statuses:
+            raise self._unknown_model(name)
+        found = [entry for entry in self.statuses[name] if version in (None, entry.version)]
+        if not found:
+            which = "any version" if version is None else f"version {version}"
+            raise StatusError(Code.NOT_FOUND, f"The server has not seen {which} of {name!r}.")
+        return found
+
+    def meter(self, name: str, api: str, entrypoint: str) -> Meter:
+        key = (name if name in self._routes else "", api, entrypoint)  # Keeps the series few.
+        if key not in self._meters:
+            self._meters[key] = Meter(self.shared.counters, *key)
+        return self._meters[key]
+
+    def _unknown_model(self, name: str) -> StatusError:
+        known = ", ".join(self._routes) or "none"
+        return StatusError(Code.NOT_FOUND, f"There is no model {name!r}. The models: {known}.")
+
+    async def stage(self, name: str, path: Path, signatures_in_use: Collection[str]) -> None:
+        async with self._turns[name]:
+            await self._load(name, path, signatures_in_use)
+
+    async def route(self, name: str, route: Route | None) -> None:
+        """Switches in one step, and drops whatever else was loaded under this name."""
+        async with self._turns[name]:
+            versions = route.versions if route else {}
+            loaded = {path: await self._load(name, path, ()) for path in versions.values()}
+            leaving = self._served.pop(name, {})
+            self._routes.pop(name, None)
+            if route:
+                self._routes[name], self._served[name] = route, {}
+                for version, path in versions.items():
+                    old = leaving.get(version)
+                    self._served[name][version] = (
+                        leaving.pop(version)
+                        if old and (old.servable.path, old.observed) == (path, route.observed)
+                        else Served(name, version, loaded[path], route.observed, self.shared)
+                    )
+            self._loaded[name] = loaded
+            self._changed()
+            self._retired += leaving.values()
+            asyncio.get_running_loop().call_later(_RETIRE_SECONDS, self._release, len(leaving))
+
+    async def announce(self, statuses: dict[str, list[VersionStatus]], is_ready: bool) -> None:
+        self.statuses |= statuses
+        if is_ready != self.is_ready:
+            self.is_ready = is_ready
+            self._changed()
+
+    async def begin(self) -> None:
+        self.has_begun.set()
+        self._changed()
+
+    async def collect(self) -> list[Observation]:
+        seen, self._last_observations = self._last_observations, []
+        for versions in (self._retired, *(served.values() for served in self._served.values())):
+            for served in versions:
+                seen += served.observations()
+        return seen
+
+    def _changed(self) -> None:
+        for listener in self.on_change:
+            listener()
+
+    def _release(self, count: int) -> None:
+        leaving, self._retired = self._retired[:count], self._retired[count:]
+        self._last_observations += [seen for old in leaving for seen in old.observations()]
+        self._loader.submit(leaving.clear)  # Closing a model would stall the loop.
+
+    async def _load(self, name: str, path: Path, signatures_in_use: Collection[str]) -> Servable:
+        def load() -> Servable:
+            servable = Servable(path, self.shared.settings)
+            servable.warm_up(signatures_in_use)
+            return servable
+
+        if path not in self._loaded[name]:
+            servable = await asyncio.get_running_loop().run_in_executor(self._loader, load)
+            self._loaded[name][path] = servable
+            counters, labels = self.shared.counters, {"model_path": name, "status": "OK"}
+            latency = counters.histogram(f"{UPSTREAM}model_warmup_latency", **labels)
+            latency.add(servable.warmup_seconds * 1e6)
+            records = counters.counter(f"{UPSTREAM}model_warmup_records_read", **labels)
+            records[0] += servable.warmup_records
+        return self._loaded[name][path]

@@ -1,0 +1,123 @@
+"""Turns TensorFlow Serving's request messages into named arrays, checking them on the way."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_core.runtime import DEFAULT_SIGNATURE, Model, Signature
+from nightgate_core.tensors import Array, Tensors, declared_bytes, from_proto, strings, type_name
+from nightgate_proto import inference_pb2 as pb
+from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING
+from nightgate_serving.statuses import too_large
+
+Method = Literal["classify", "regress"]
+METHOD_PREFIX = "tensorflow/serving/"
+_OUTPUTS = {
+    "classify": {"classes": DT_STRING, "scores": DT_FLOAT},
+    "regress": {"outputs": DT_FLOAT},
+}
+
+
+def predict_inputs(request: pb.PredictRequest, signature: Signature, max_bytes: int) -> Tensors:
+    inputs, size, given = {}, 0, request.inputs
+    for alias, spec in signature.inputs.items():
+        if alias not in given:
+            continue
+        proto = given[alias]
+        if proto.dtype != spec.dtype:
+            raise invalid(
+                f"Input {alias!r} is {type_name(proto.dtype)}, and must be {type_name(spec.dtype)}."
+            )
+        if (size := size + declared_bytes(proto)) > max_bytes:
+            raise too_large("The size of the tensors", size, max_bytes, "--max-tensor-bytes")
+        try:
+            inputs[alias] = from_proto(proto)
+        except StatusError as error:
+            raise StatusError(error.code, f"Input {alias!r}: {error}.") from error
+    return inputs
+
+
+def wanted_outputs(request: pb.PredictRequest, signature: Signature) -> tuple[str, ...]:
+    wanted = tuple(request.output_filter)
+    if wanted and (len(set(wanted)) < len(wanted) or not set(wanted) <= signature.outputs.keys()):
+        raise invalid(f"output_filter may name each of these once: {', '.join(signature.outputs)}.")
+    return wanted
+
+
+def example_inputs(batch: pb.Input, max_bytes: int) -> Tensors:
+    with_context = batch.example_list_with_context
+    examples = batch.example_list.examples or with_context.examples
+    if not examples:
+        raise invalid("The request has no examples.")
+    # Joining two messages merges them, and the later one's features win.
+    context = with_context.context.SerializeToString()
+    if (size := len(context) * len(examples)) > max_bytes:
+        raise too_large(
+            "The context, once for each example,", size, max_bytes, "--max-tensor-bytes"
+        )
+    return {"inputs": strings([context + example.SerializeToString() for example in examples])}
+
+
+def example_signature(
+    model: Model, name: str, method: Method, *, native: bool, check_method_name: bool = False
+) -> Signature:
+    name = name or (method if native else DEFAULT_SIGNATURE)
+    signature = model.signatures.get(name)
+    if signature is None or not _fits(signature, method):
+        fitting = [other.name for other in model.signatures.values() if _fits(other, method)]
+        raise invalid(
+            f"The model has no signature {name!r} that can {method}. "
+            + (f"These can: {', '.join(fitting)}." if fitting else "None of its signatures can.")
+        )
+    if check_method_name and signature.definition.method_name != METHOD_PREFIX + method:
+        raise invalid(f"Signature {name!r} is marked as {signature.definition.method_name!r}.")
+    return signature
+
+
+def _fits(signature: Signature, method: Method) -> bool:
+    inputs = {alias: spec.dtype for alias, spec in signature.inputs.items()}
+    known = [alias for alias in signature.outputs if alias in _OUTPUTS[method]]
+    return (
+        inputs == {"inputs": DT_STRING}
+        and 0 < len(signature.outputs) <= len(_OUTPUTS[method])
+        and len(known) > 0
+        and all(signature.outputs[alias].dtype == _OUTPUTS[method][alias] for alias in known)
+    )
+
+
+def task_methods(tasks: Sequence[pb.InferenceTask]) -> list[Method]:
+    if not tasks:
+        raise invalid("The request has no tasks.")
+    if len({task.model_spec.name for task in tasks}) > 1:
+        raise invalid("All tasks must name the same model.")
+    if len({task.model_spec.signature_name or DEFAULT_SIGNATURE for task in tasks}) < len(tasks):
+        raise invalid("Each task must name a different signature.")
+    methods: dict[str, Method] = {
+        f"{METHOD_PREFIX}classify": "classify",
+        f"{METHOD_PREFIX}regress": "regress",
+    }
+    if any(task.method_name not in methods for task in tasks):
+        raise StatusError(Code.UNIMPLEMENTED, f"method_name must be {' or '.join(methods)}.")
+    return [methods[task.method_name] for task in tasks]
+
+
+def classifications(outputs: Tensors, rows: int) -> tuple[Array, Array]:
+    """Labels and scores, each as [rows, classes]."""
+    labels, scores = outputs.get("classes"), outputs.get("scores")
+    shapes = {array.shape for array in (labels, scores) if array is not None}
+    if len(shapes) > 1 or len(shape := min(shapes)) != 2 or shape[0] != rows:
+        found = " and ".join(str(list(shape)) for shape in shapes)
+        raise invalid(f"Classes and scores must have shape [{rows}, classes], not {found}.")
+    return (
+        np.full(shape, b"", object) if labels is None else labels,
+        np.zeros(shape, np.float32) if scores is None else scores,
+    )
+
+
+def regressions(outputs: Tensors, rows: int) -> Array:
+    values = outputs["outputs"]
+    if values.shape not in ((rows,), (rows, 1)):
+        raise invalid(f"The output must have shape [{rows}], not {list(values.shape)}.")
+    return values.ravel()

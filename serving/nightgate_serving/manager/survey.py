@@ -1,0 +1,66 @@
+"""One look at a model's directory. It blocks, so call it on a thread."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nightgate_core.decisions import Decision
+from nightgate_core.errors import InputError, NightgateError, StatusError
+from nightgate_core.limits import LIMITS_FILE, Limits, read_limits
+from nightgate_core.manifest import read_manifest
+from nightgate_core.store import Store, is_version_name
+from nightgate_serving.report import VersionReport
+
+_LISTED_ATTEMPTS = 20
+
+
+@dataclass
+class Survey:
+    """What could not be read this time stays as it was."""
+
+    versions: dict[int, Path] = field(default_factory=dict)
+    skipped: frozenset[str] = frozenset()
+    decisions: list[Decision] = field(default_factory=list)
+    limits: Limits = field(default_factory=Limits)
+    refused_exports: dict[int, VersionReport] = field(default_factory=dict)
+    storage_fault: str | None = None
+    limits_fault: str | None = None
+
+
+def take_survey(store: Store, last: Survey) -> Survey:
+    survey = Survey({}, last.skipped, last.decisions, last.limits, last.refused_exports)
+    try:
+        survey.decisions = store.decisions.read()
+        names = (path.name for path in store.base.iterdir())
+        survey.skipped = frozenset(
+            name
+            for name in names
+            if not (is_version_name(name) or name[0] == "." or name == LIMITS_FILE)
+        )
+        survey.refused_exports = _refused_exports(store, last.refused_exports)
+        if versions := store.versions():
+            try:
+                survey.limits = read_limits(store.base)
+            except InputError as error:
+                survey.limits_fault = f"{error} The earlier limits still apply."
+        survey.versions = versions
+    except OSError as error:
+        survey.storage_fault = f"Cannot read {error.filename or store.base}: {error.strerror}."
+    except NightgateError as error:
+        survey.storage_fault = str(error)
+    return survey
+
+
+def _refused_exports(store: Store, known: dict[int, VersionReport]) -> dict[int, VersionReport]:
+    """Those that the trainer never published. They are only for show, so faults are passed over."""
+    found = {}
+    try:
+        for number, path in store.refused_exports(_LISTED_ATTEMPTS).items():
+            if number in known:
+                found[number] = known[number]
+            elif manifest := read_manifest(path):
+                verdict = manifest.verdict
+                details = (verdict.reason, verdict.findings, manifest.metrics, manifest.created)
+                found[number] = VersionReport(number, "END", "refused", *details)
+    except (OSError, StatusError):
+        return known | found
+    return found

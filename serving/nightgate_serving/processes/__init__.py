@@ -1,0 +1,1 @@
+"""The gunicorn master and the processes that it keeps alive."""

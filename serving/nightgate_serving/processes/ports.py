@@ -1,0 +1,56 @@
+"""Claims the ports before any worker starts."""
+
+import errno
+import socket
+import sys
+from pathlib import Path
+
+from nightgate_core.errors import InputError
+from nightgate_serving.settings import Settings
+
+BACKLOG = 4096
+
+
+def listen(settings: Settings, port: int, flag: str) -> socket.socket:
+    is_ipv6 = ":" in settings.host
+    try:
+        return socket.create_server(
+            (settings.host, port),
+            family=socket.AF_INET6 if is_ipv6 else socket.AF_INET,
+            backlog=BACKLOG,
+            dualstack_ipv6=settings.host == "::",
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise _in_use(settings, port, flag) from error
+        raise InputError(f"Cannot listen on {settings.address(port)}: {error.strerror}.") from error
+
+
+def claim_grpc(settings: Settings) -> socket.socket | None:
+    """Workers share the gRPC port, which a second server could share too without any error.
+
+    So this proves it free, and returns a lock to hold for the times when no worker has it open.
+    """
+    if path := settings.grpc_socket_path:
+        if not Path(path).parent.is_dir():
+            raise InputError(f"--grpc_socket_path: {Path(path).parent} is not a directory.")
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(path) == 0:
+                raise InputError(f"{path} is in use by another server.")
+    if not settings.grpc_port:
+        return None
+    listen(settings, settings.grpc_port, "--port").close()
+    if sys.platform != "linux":
+        return None
+    lock = socket.socket(socket.AF_UNIX)
+    try:
+        lock.bind(f"\0nightgate {settings.address(settings.grpc_port)}")
+    except OSError as error:
+        raise _in_use(settings, settings.grpc_port, "--port") from error
+    return lock
+
+
+def _in_use(settings: Settings, port: int, flag: str) -> InputError:
+    return InputError(
+        f"Port {port} on {settings.host} is in use. Free it, or choose another with {flag}."
+    )

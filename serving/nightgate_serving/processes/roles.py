@@ -1,0 +1,97 @@
+"""What each forked process does until it is told to stop."""
+
+import asyncio
+import os
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from nightgate_serving import logs
+from nightgate_serving.checker.checker import Checker
+from nightgate_serving.counters import Counters
+from nightgate_serving.inference.catalog import Catalog
+from nightgate_serving.inference.lane import Facilities
+from nightgate_serving.inference.prediction_log import PredictionLog
+from nightgate_serving.link import ManagerLink
+from nightgate_serving.manager.manager import Manager
+from nightgate_serving.model_config import ModelConfig
+from nightgate_serving.processes.run_folder import RunFolder
+from nightgate_serving.queries import Queries
+from nightgate_serving.rest.server import HttpServer
+from nightgate_serving.settings import Settings
+
+_MAX_MODEL_THREADS = 256  # Started only as needed. Each lane has its own, smaller, limit.
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What the master prepared before forking."""
+
+    settings: Settings
+    models: list[ModelConfig]
+    folder: RunFolder
+    http_socket: socket.socket | None
+    ssl_context: ssl.SSLContext | None
+
+
+async def manage(given: Inheritance) -> None:
+    await Manager(given.settings, given.folder).run(given.models)
+
+
+async def check(given: Inheritance) -> None:
+    await ManagerLink(given.folder.socket, "checker", Checker(given.settings)).maintain(os.getpid())
+
+
+async def serve(
+    given: Inheritance, slot: int, stopping: asyncio.Event, *, is_replacement: bool
+) -> None:
+    settings, counters, log = given.settings, Counters(given.folder.counters), None
+    if settings.prediction_log:
+        path = settings.prediction_log / f"predictions-{slot}.jsonl"
+        log = PredictionLog(
+            path, settings.prediction_log_rate, settings.prediction_log_bytes, counters
+        )
+    catalog = Catalog(Facilities(settings, counters, ThreadPoolExecutor(_MAX_MODEL_THREADS), log))
+    manager = ManagerLink(given.folder.socket, "worker", catalog)
+    queries = Queries(catalog, manager, given.folder.counters)
+    http = HttpServer(catalog, queries, given.ssl_context)
+    sockets = [given.http_socket] if given.http_socket else []
+    joined = asyncio.create_task(manager.maintain(os.getpid()))
+    stopped = asyncio.create_task(stopping.wait())
+
+    if not is_replacement:  # A replacement leaves callers to the workers that can answer.
+        await http.listen(sockets)
+    from nightgate_serving.rpc.server import GrpcServer  # Only now that the fork is behind us.
+
+    begun = asyncio.create_task(catalog.has_begun.wait())
+    await asyncio.wait([begun, stopped], return_when=asyncio.FIRST_COMPLETED)
+    drains = [http.drain]
+    if not stopping.is_set():
+        if is_replacement:
+            await http.listen(sockets)
+        if settings.grpc_port or (settings.grpc_socket_path and slot == 0):
+            grpc = GrpcServer(queries, takes_unix_socket=slot == 0)
+            await grpc.start()
+            drains.append(grpc.drain)
+        if slot == 0 and not is_replacement:
+            logs.info(_addresses(settings), event="listening")
+        await stopped
+
+    queries.is_draining = True
+    await asyncio.wait(
+        [asyncio.create_task(drain()) for drain in drains], timeout=settings.drain_seconds
+    )
+    if log:
+        log.close(seconds=2)
+    joined.cancel()
+
+
+def _addresses(settings: Settings) -> str:
+    scheme = "https" if settings.http_tls_files else "http"
+    places = [
+        f"{scheme}://{settings.address(settings.http_port)}" if settings.http_port else "",
+        f"gRPC {settings.address(settings.grpc_port)}" if settings.grpc_port else "",
+        f"gRPC unix:{settings.grpc_socket_path}" if settings.grpc_socket_path else "",
+    ]
+    return f"Serving on {' and '.join(filter(None, places))} with {settings.workers} worker(s)."

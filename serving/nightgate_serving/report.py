@@ -1,0 +1,76 @@
+"""The sanity report: what is live, how its outputs look, and the verdict on each version."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from nightgate_core.gate.drift import Drift
+from nightgate_core.sketch import Summary
+from nightgate_core.verdict import Finding
+from nightgate_serving.messages import State
+
+Word = Literal[
+    "passed",
+    "unverified",
+    "promoted",
+    "warned",
+    "held",
+    "refused",
+    "rolled_back",
+    "waiting",
+    "failed",
+]
+
+
+class Alert(Struct, frozen=True):
+    kind: str
+    message: str
+    since: float
+
+
+class VersionReport(Struct, frozen=True):
+    version: int
+    state: State
+    verdict: Word
+    reason: str
+    findings: tuple[Finding, ...]
+    metrics: dict[str, float | None]  # On held-out rows, if the version has a manifest.
+    since: float
+
+
+class OutputReport(Struct, frozen=True):
+    live: Summary
+    reference: Summary | None
+
+
+class Histogram(Struct, frozen=True):
+    """The share of distinct rows between each edge and the next."""
+
+    edges: list[float]
+    live: list[float]
+    reference: list[float]
+
+
+class DriftReport(Struct, frozen=True):
+    """`inputs` and `outputs` are empty while there are too few rows."""
+
+    status: Literal["too_little_data", "steady", "drifted"]
+    distinct_rows: int
+    inputs: dict[str, Drift]
+    outputs: dict[str, Drift]
+
+
+class ModelReport(Struct, frozen=True, kw_only=True):
+    model: str
+    sanity: str
+    live_version: int | None
+    live_since: float | None
+    age_seconds: float | None
+    pinned_version: int | None
+    storage: Literal["ok", "degraded"]
+    alerts: list[Alert]
+    outputs: dict[str, OutputReport]
+    histograms: dict[str, Histogram]
+    drift: DriftReport
+    versions: list[VersionReport]
+    example_row: dict[str, object] | None  # Made up, column by column.

@@ -1,0 +1,122 @@
+"""Flask serves every route that is not inference."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import msgspec
+from flask import Flask, Response, request
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from werkzeug.exceptions import HTTPException
+
+from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_serving import exposition
+from nightgate_serving.counters import read_totals
+from nightgate_serving.inference.meters import new_request_id
+from nightgate_serving.queries import Queries
+from nightgate_serving.rest.heads import Target, target_of
+from nightgate_serving.rest.wsgi import RAW_PATH
+from nightgate_serving.statuses import as_status, http_status, message_of
+
+T = TypeVar("T")
+
+_ROUTES = (
+    "The routes are POST /v1/models/NAME:predict (or :classify, :regress) and "
+    "GET /v1/models/NAME (or NAME/metadata, NAME/sanity)."
+)
+
+
+def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
+    app = Flask(__name__)
+    app.url_map.merge_slashes = False
+
+    def on_loop(work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, loop).result()
+
+    @app.before_request
+    def preflight() -> Response | None:
+        if request.method != "OPTIONS":
+            return None
+        if not request.headers.get("Origin", "").startswith(("http://", "https://")):
+            raise invalid("An OPTIONS request needs an http:// or https:// Origin.")
+        return _json({})
+
+    @app.get("/healthz")
+    def healthz() -> Response:
+        return _json({"status": "alive"})
+
+    @app.get("/readyz")
+    def readyz() -> Response:
+        if not queries.is_ready:
+            raise StatusError(Code.UNAVAILABLE, "Not every model has a checked version serving.")
+        return _json({"status": "ready"})
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        reports = None
+        with contextlib.suppress(StatusError):
+            reports = on_loop(queries.reports())
+        page = exposition.metrics_page(read_totals(queries.counters_folder), reports)
+        return Response(page, content_type=exposition.CONTENT_TYPE)
+
+    if path := queries.catalog.shared.settings.metrics_path:
+        app.add_url_rule(path, "metrics", metrics)
+
+    @app.get("/v1/models/<path:_>")
+    def model(_: str) -> Response:
+        target = target_of(request.environ[RAW_PATH])
+        if target is None or target.action not in ("status", "metadata", "sanity"):
+            raise invalid(_ROUTES)
+        request_id = request.headers.get("X-Request-Id", "")[:200] or new_request_id()
+        return _json(on_loop(_describe_and_count(queries, target, request_id)))
+
+    @app.errorhandler(Exception)
+    def failure(error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            if not request.path.startswith("/v1/"):
+                return Response(f"{error.name}\n", error.code, content_type="text/plain")
+            error = invalid(_ROUTES)
+        status = as_status(error)
+        return _json({"error": message_of(status)}, http_status(status))
+
+    return app
+
+
+def _json(content: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, content_type="application/json")
+
+
+async def _describe_and_count(queries: Queries, target: Target, request_id: str) -> object:
+    meter = queries.catalog.meter(target.model, target.action, "REST")
+    try:
+        description = await _describe(queries, target)
+    except StatusError as error:
+        meter.failed(error, request_id)
+        raise
+    if target.action != "sanity":  # Upstream has no such call to count.
+        meter.successes[0] += 1
+    return description
+
+
+async def _describe(queries: Queries, target: Target) -> object:
+    if target.action == "sanity":
+        return (await queries.reports(target.model))[0]
+    if target.action == "status":
+        version = target.version
+        if target.label:
+            version = queries.catalog.find(target.model, label=target.label).version
+        return _fields(await queries.status(target.model, version))
+    version, signatures = await queries.signatures(target.model, target.version, target.label)
+    described = {name: _fields(signature) for name, signature in signatures.items()}
+    return {
+        "model_spec": {"name": target.model, "signature_name": "", "version": str(version)},
+        "metadata": {"signature_def": {"signature_def": described}},
+    }
+
+
+def _fields(message: Message) -> dict[str, Any]:
+    return json_format.MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )

@@ -1,0 +1,1 @@
+"""gRPC. Importing this starts gRPC's runtime, so a process that will fork must not."""

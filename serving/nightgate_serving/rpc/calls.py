@@ -1,0 +1,174 @@
+"""Predict, classify and regress as protocol buffers, from request bytes to response bytes."""
+
+import asyncio
+import functools
+import math
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from nightgate_core.errors import StatusError, invalid
+from nightgate_core.tensors import Tensors, as_text, fill_proto
+from nightgate_proto import inference_pb2 as pb
+from nightgate_serving.inference import requests
+from nightgate_serving.inference.catalog import Catalog, Served
+from nightgate_serving.inference.lane import Call, Lane
+from nightgate_serving.inference.meters import new_request_id
+from nightgate_serving.messages import Habit
+from nightgate_serving.statuses import as_status, too_large
+
+M = TypeVar("M", bound=Message)
+
+_USUAL = Habit()
+
+
+class RpcCall(Call):
+    """`outcome` becomes the response, or the `StatusError` itself."""
+
+    __slots__ = ("outcome", "writer")
+    writer: Callable[[Tensors], Any]
+
+    def __init__(self, seconds_left: float | None, request_id: str) -> None:
+        self.outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.started = monotonic()
+        self.deadline = math.inf if seconds_left is None else self.started + seconds_left
+        self.request_id = request_id
+
+    def encode(self, outputs: Tensors) -> Any:
+        return self.writer(outputs)
+
+    def succeed(self, answer: Any) -> None:
+        if not self.outcome.done():
+            self.outcome.set_result(answer)
+
+    def fail(self, error: StatusError) -> None:
+        self.request_id = self.request_id or new_request_id()
+        self.meter.failed(error, self.request_id)
+        self.succeed(error)
+
+
+def version_of(spec: pb.ModelSpec) -> int | None:
+    return spec.version.value if spec.HasField("version") else None
+
+
+class Inference:
+    """Each method starts a call, and reports any failure through it."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._settings = catalog, catalog.shared.settings
+
+    def parse(self, kind: type[M], content: bytes) -> M:
+        if len(content) > (limit := self._settings.max_request_bytes):
+            raise too_large("The message", len(content), limit, "--max-request-bytes")
+        try:
+            return kind.FromString(content)
+        except DecodeError as error:
+            raise invalid(f"The message is not a valid {kind.DESCRIPTOR.name}.") from error
+
+    def find(self, spec: pb.ModelSpec) -> Served:
+        return self._catalog.find(spec.name, version_of(spec), spec.version_label)
+
+    def predict(self, call: RpcCall, content: bytes) -> None:
+        name = ""
+        try:
+            request = self.parse(pb.PredictRequest, content)
+            spec = request.model_spec
+            name = spec.name
+            lane = self.find(spec).lane(spec.signature_name)
+            call.meter, call.bytes = self._catalog.meter(name, "Predict", "GRPC"), len(content)
+            endpoint, habit = lane.endpoint, _USUAL
+            inputs = requests.predict_inputs(
+                request, endpoint.signature, self._settings.max_tensor_bytes
+            )
+            if not len(inputs) == len(request.inputs) == len(endpoint.signature.inputs):
+                habit = Habit(True, endpoint.check_names(request.inputs, extras_allowed=False))
+            call.writer = functools.partial(_predicted, lane, self._settings.outputs_as_content)
+            lane.submit_tensors(
+                call, inputs, habit, requests.wanted_outputs(request, endpoint.signature)
+            )
+        except Exception as error:
+            self._fail(call, name, "Predict", error)
+
+    def examples(self, method: requests.Method, call: RpcCall, content: bytes) -> None:
+        name = ""
+        try:
+            kind = pb.ClassificationRequest if method == "classify" else pb.RegressionRequest
+            request: Any = self.parse(kind, content)
+            name = request.model_spec.name
+            lane = self.find(request.model_spec).example_lane(
+                request.model_spec.signature_name, method
+            )
+            inputs = requests.example_inputs(request.input, self._settings.max_tensor_bytes)
+            call.meter = self._catalog.meter(name, method.capitalize(), "GRPC")
+            call.bytes = len(content)
+            call.writer = functools.partial(_responded, lane, method, len(inputs["inputs"]))
+            lane.submit_tensors(call, inputs, _USUAL)
+        except Exception as error:
+            self._fail(call, name, method.capitalize(), error)
+
+    async def multi_inference(
+        self, content: bytes, seconds_left: float | None, request_id: str
+    ) -> bytes:
+        request = self.parse(pb.MultiInferenceRequest, content)
+        methods = requests.task_methods(request.tasks)
+        served = self.find(request.tasks[0].model_spec)
+        lanes = [
+            served.example_lane(task.model_spec.signature_name, method)
+            for task, method in zip(request.tasks, methods, strict=True)
+        ]
+        inputs = requests.example_inputs(request.input, self._settings.max_tensor_bytes)
+        calls = [RpcCall(seconds_left, request_id) for _ in lanes]
+        for call, lane, method in zip(calls, lanes, methods, strict=True):
+            call.meter = self._catalog.meter(served.name, "MultiInference", "GRPC")
+            call.bytes = len(content)
+            call.writer = functools.partial(_result, lane, method, len(inputs["inputs"]))
+            lane.submit_tensors(call, inputs, _USUAL)
+        results = [await call.outcome for call in calls]
+        for result in results:
+            if isinstance(result, StatusError):
+                raise result
+        return pb.MultiInferenceResponse(results=results).SerializeToString()
+
+    def _fail(self, call: RpcCall, name: str, api: str, error: Exception) -> None:
+        call.meter = self._catalog.meter(name, api, "GRPC")
+        call.fail(as_status(error).with_traceback(None))
+
+
+def _name_answerer(spec: pb.ModelSpec, lane: Lane) -> None:
+    spec.name, spec.signature_name = lane.model, lane.endpoint.signature.name
+    spec.version.value = lane.version
+
+
+def _predicted(lane: Lane, as_content: bool, outputs: Tensors) -> bytes:
+    response = pb.PredictResponse()
+    _name_answerer(response.model_spec, lane)
+    for alias, array in outputs.items():
+        fill_proto(response.outputs[alias], array, as_content=as_content)
+    return response.SerializeToString()
+
+
+def _result(lane: Lane, method: requests.Method, rows: int, outputs: Tensors) -> pb.InferenceResult:
+    result = pb.InferenceResult()
+    _name_answerer(result.model_spec, lane)
+    if method == "regress":
+        for value in requests.regressions(outputs, rows).tolist():
+            result.regression_result.regressions.add(value=value)
+        return result
+    labels, scores = requests.classifications(outputs, rows)
+    for row_labels, row_scores in zip(labels.tolist(), scores.tolist(), strict=True):
+        classes = result.classification_result.classifications.add().classes
+        for label, score in zip(row_labels, row_scores, strict=True):
+            classes.add(label=as_text(label), score=score)
+    return result
+
+
+def _responded(lane: Lane, method: requests.Method, rows: int, outputs: Tensors) -> bytes:
+    result = _result(lane, method, rows, outputs)
+    response: Message = (
+        pb.ClassificationResponse(result=result.classification_result, model_spec=result.model_spec)
+        if method == "classify"
+        else pb.RegressionResponse(result=result.regression_result, model_spec=result.model_spec)
+    )
+    return response.SerializeToString()

@@ -1,0 +1,51 @@
+"""The one place where a failure becomes a status, so that the two protocols cannot disagree."""
+
+from nightgate_core.errors import Code, StatusError
+from nightgate_serving import logs
+
+_HTTP = {
+    Code.INVALID_ARGUMENT: 400,
+    Code.FAILED_PRECONDITION: 400,
+    Code.OUT_OF_RANGE: 400,
+    Code.UNAUTHENTICATED: 401,
+    Code.PERMISSION_DENIED: 403,
+    Code.NOT_FOUND: 404,
+    Code.ALREADY_EXISTS: 409,
+    Code.ABORTED: 409,
+    Code.RESOURCE_EXHAUSTED: 429,
+    Code.CANCELLED: 499,
+    Code.UNIMPLEMENTED: 501,
+    Code.UNAVAILABLE: 503,
+    Code.DEADLINE_EXCEEDED: 504,
+}
+_MAX_MESSAGE_CHARACTERS = 1000  # gRPC sends it in a header, and those are limited.
+
+
+class HttpError(StatusError):
+    """A failure for which HTTP has a more exact status than its code maps to."""
+
+    def __init__(self, status: int, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.status = status
+
+
+def too_large(what: str, size: int, limit: int, flag: str) -> HttpError:
+    message = f"{what} is {size:,} bytes or more, and the limit is {limit:,}. See {flag}."
+    return HttpError(413, Code.RESOURCE_EXHAUSTED, message)
+
+
+def http_status(error: StatusError) -> int:
+    return error.status if isinstance(error, HttpError) else _HTTP.get(error.code, 500)
+
+
+def message_of(error: StatusError) -> str:
+    return error.message[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+
+
+def as_status(error: BaseException) -> StatusError:
+    if isinstance(error, StatusError):
+        return error
+    if isinstance(error, MemoryError):
+        return StatusError(Code.RESOURCE_EXHAUSTED, "The server ran out of memory.")
+    logs.bug("Unexpected failure.", error)
+    return StatusError(Code.INTERNAL, "The server failed unexpectedly. Its log has the details.")
