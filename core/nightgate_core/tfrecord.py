@@ -4,9 +4,10 @@ import functools
 import struct
 from collections.abc import Iterator
 from itertools import count
-from typing import IO
+from typing import IO, Any
 
 import google_crc32c
+import numpy as np
 
 from nightgate_core.errors import InputError
 
@@ -14,9 +15,14 @@ _HEADER = struct.Struct("<QI")
 _MAX_RECORD_BYTES = 2**31  # The limit of a protocol buffer.
 
 
-def _masked_crc(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
+def _masked(crc: Any) -> Any:
+    """Of one checksum, or of an array of them."""
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _masked_crc(data: bytes) -> int:
+    crc: int = _masked(google_crc32c.value(data))
+    return crc
 
 
 @functools.lru_cache(maxsize=4096)
@@ -24,8 +30,13 @@ def _header(length: int) -> bytes:
     return _HEADER.pack(length, _masked_crc(struct.pack("<Q", length)))
 
 
-def frame(record: bytes) -> bytes:
-    return _header(len(record)) + record + _masked_crc(record).to_bytes(4, "little")
+def frame(*records: bytes) -> bytes:
+    crcs = np.fromiter(map(google_crc32c.value, records), np.uint32, len(records))
+    pieces = [b""] * (3 * len(records))
+    pieces[0::3] = map(_header, map(len, records))
+    pieces[1::3] = records
+    pieces[2::3] = _masked(crcs).astype("<u4").view("V4").tolist()
+    return b"".join(pieces)
 
 
 def starts_with_record(content: bytes) -> bool:

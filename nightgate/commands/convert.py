@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from nightgate.commands import table_flags
 from nightgate.commands.outcome import print_notes, print_written
@@ -30,10 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
     from nightgate_core.examples import encode_examples
+    from nightgate_core.rows import row_count
+    from nightgate_core.tensors import Tensors
     from nightgate_core.tfrecord import frame
     from nightgate_training.tables import open_table
     from nightgate_training.tables.arrays import to_array
-    from nightgate_training.tables.writing import open_output
+    from nightgate_training.tables.writing import ahead, open_output
 
     table = open_table(arguments.data, table_flags.read_options(arguments))
     integers = set(map(table.require, arguments.int64))
@@ -45,12 +48,18 @@ def run(arguments: argparse.Namespace) -> int:
         c.name: "bytes" if c.kind != "number" else "int64" if c.name in integers else "float"
         for c in inference.columns
     }
-    rows, rounded = 0, set()
+    batches, rows, rounded = table.batches(inference.columns), 0, set()
+
+    def arrays(batch: Any) -> Tensors:
+        return {cells.name: to_array(cells, np.float64) for cells in batch}
+
+    def encoded(columns: Tensors) -> tuple[Tensors, bytes]:
+        return columns, frame(*encode_examples(columns, integers))
+
     with open_output(arguments.output, table.files) as output:
-        for batch in table.batches(inference.columns):
-            columns = {cells.name: to_array(cells, np.float64) for cells in batch}
-            output.write(b"".join(map(frame, encode_examples(columns, integers))))
-            rows += len(batch)
+        for columns, records in ahead(map(encoded, ahead(map(arrays, batches)))):
+            output.write(records)
+            rows += row_count(columns) or 0
             for name in (name for name, kind in features.items() if kind == "float"):
                 large = columns[name][np.abs(columns[name]) > _FLOAT32_EXACT]
                 if (large == np.rint(large)).all() and (large.astype(np.float32) != large).any():

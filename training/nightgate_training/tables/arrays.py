@@ -16,9 +16,17 @@ def to_tensors(frame: pl.DataFrame, columns: Sequence[Column]) -> Tensors:
 
 def to_array(values: pl.Series, precision: type[np.floating] = np.float32) -> Array:
     if values.dtype == pl.String:
-        return values.fill_null("").to_numpy()
+        return _texts(values.fill_null(""))
     if isinstance(values.dtype, pl.Array):
         table = np.full((len(values), values.dtype.size), np.nan, precision)
         table[values.is_not_null().to_numpy()] = values.drop_nulls().to_numpy()
         return table
     return values.to_numpy().astype(precision)
+
+
+def _texts(text: pl.Series) -> Array:
+    """Equal cells share one object, which is made and hashed only once."""
+    distinct = text.unique()
+    if 2 * len(distinct) > len(text):
+        return text.to_numpy()
+    return distinct.to_numpy()[text.cast(pl.Enum(distinct)).to_physical().to_numpy()]

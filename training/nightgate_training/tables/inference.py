@@ -18,6 +18,7 @@ MAX_SCALE_LEVELS = 20  # A scale such as 1, 2, 3, "4+" has few levels, and its w
 
 _CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|code|zip|zipcode|postcode))$|[a-z](Id|ID)$")
 _CODE = r"^(0\d+|\d{16,})$"  # A leading zero, or more digits than a float holds.
+_WORDY = r"^\D*$|\p{L}\p{L}"  # Spares plain text the slower search for written numbers.
 _NUMBER_WITH_UNIT = r"^-?\d[\d.,]*( ?%| [\p{L}°][\p{L}/²³]{0,3})$"
 
 
@@ -64,7 +65,7 @@ def _vector_width(values: pl.Series) -> int | None:
 def _numbers(values: pl.Series) -> pl.Series:
     """Under either decimal mark. True and false are categories unless they stand among numbers."""
     numbers = cells.plain_numbers(values)
-    if not numbers.has_nulls() or not values.str.contains(r"\d").any():
+    if not numbers.has_nulls() or values.str.contains(_WORDY).all():
         return numbers
     for mark in ".,":
         numbers = numbers.fill_null(cells.written_numbers(values, mark))
