@@ -48,7 +48,8 @@ class Manager:
             for holding in holdings:
                 keeper = self._keepers[holding.config.name] = Keeper(holding, self._staff)
                 self.workers.routes[keeper.name] = keeper.route()
-        await asyncio.start_unix_server(self._serve_link, self._folder.socket)
+        # Kept, because uvloop closes a server that nothing refers to.
+        self._server = await asyncio.start_unix_server(self._serve_link, self._folder.socket)
         await self._apply(models)
         self.workers.has_begun.set()
         loops = [_repeat(_OBSERVE_SECONDS, self.workers.collect)]
