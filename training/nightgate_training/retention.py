@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 
 from nightgate_core.decisions import current_pin
-from nightgate_core.errors import StatusError
-from nightgate_core.manifest import content_digest
 from nightgate_core.store import Store
 
+# No server has judged tonight's version yet. If they refuse it, the two before it are the live one
+# and its rollback target.
+MIN_KEPT = 3
 _ABANDONED_SECONDS = 24 * 3600  # `nightgate publish` stages in the same place, with no lock.
 
 
@@ -25,10 +26,9 @@ def remove_abandoned_exports(store: Store) -> None:
 def remove_old_versions(store: Store, keep: int, logs: Path) -> list[int]:
     """Returns the numbers of the published versions that were removed."""
     needed = _needed(store, keep)
-    # Versions newer than the oldest that is kept may be arriving, or await a person's decision.
-    old = {n: path for n, path in store.versions().items() if n not in needed}
-    cutoff = min(sorted(needed, reverse=True)[:keep], default=0)
-    old = {number: path for number, path in old.items() if number < cutoff}
+    # Any other recent version may still be arriving, or await a person's decision.
+    cutoff = min(sorted(needed, reverse=True)[: max(keep, MIN_KEPT)], default=0)
+    old = {n: path for n, path in store.versions().items() if n not in needed and n < cutoff}
     trash = store.private / "trash"
     trash.mkdir(exist_ok=True)
     for number, path in old.items():
@@ -45,17 +45,12 @@ def _needed(store: Store, keep: int) -> set[int]:
     servable = list(store.servable())
     pin = current_pin(store.decisions.read())
     newest = sorted((version.number for version in servable), reverse=True)
-    # No server has judged tonight's version yet. If they refuse it, the two before it are the
-    # live one and its rollback target.
-    needed = set(newest[: max(keep, 3)])
+    needed = set(newest[: max(keep, MIN_KEPT)])
     # A server that has been down or behind still has the last that it accepted.
     accepted = (n for n in newest if store.decision_on(n, store.versions()[n]))
     needed.update(itertools.islice(accepted, 2))
     if pin:
         needed.update([pin.version, *[n for n in newest if n < pin.version][:1]])
+    # The gate compares later nights with the best so far.
     best = {version.manifest.best for version in servable[:1] if version.manifest}
-    for version in servable:  # The gate compares later nights with the best so far.
-        with contextlib.suppress(StatusError):
-            if version.manifest and content_digest(version.path) in best:
-                needed.add(version.number)
-    return needed
+    return needed | {v.number for v in servable if v.manifest and v.manifest.digest in best}

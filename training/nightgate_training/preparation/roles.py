@@ -1,5 +1,7 @@
 """Decides what each column is for. A retrain keeps the incumbent's inputs and their types."""
 
+import keyword
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -78,6 +80,7 @@ def assign_roles(
         raise InputError(f"{table.files[0]} has no column to learn from besides the label.")
     by_name = {table.require(column.name): column for column in inputs}
     notes = [*found.notes, *(_changes(earlier.columns, inputs) if earlier else ())]
+    notes += _python_name_notes([column.name for column in inputs])
     labels = _label_columns(table, found.labels, learning, earlier, notes)
     keys = [by_name[n] for name in inherited.key_columns if (n := table.find(name)) in by_name]
     return Roles(
@@ -106,6 +109,20 @@ def _changes(before: Sequence[Column], now: Sequence[Column]) -> list[str]:
         if old.get(name, column) != column
     ]
     return [f"The inputs differ from the incumbent's: {', '.join(changes)}."] if changes else []
+
+
+def _python_name_notes(names: Sequence[str]) -> list[str]:
+    """`tf.saved_model.load` makes each input a Python parameter, and fails on some names."""
+    swapped = ("".join(c if c.isalnum() else "_" for c in name) for name in names)
+    parameters = [name if name[0].isalpha() else f"arg_{name}" for name in swapped]
+    uses = Counter(parameters)
+    awkward = [
+        name
+        for name, parameter in zip(names, parameters, strict=True)
+        if keyword.iskeyword(parameter) or not parameter.isidentifier() or uses[parameter] > 1
+    ]
+    note = "Servers can run this export, but Python's tf.saved_model.load needs another name for"
+    return [f"{note} {', '.join(map(repr, awkward))}."] if awkward else []
 
 
 def _kind(column: Column) -> str:

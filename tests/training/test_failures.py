@@ -1,0 +1,133 @@
+"""A dead, frozen, missing or mistaken task ends the job with its name, and the job resumes."""
+
+import os
+import signal
+import socket
+
+import pytest
+
+from tests.support.command import eventually
+from tests.training.support import (
+    churn_file,
+    free_addresses,
+    is_running,
+    record_of,
+    tf_config,
+    train,
+    versions,
+    weights_of,
+)
+
+CHECKPOINT = ".nightgate/training/checkpoint.npz"
+WATCHFUL = ("--checkpoint-seconds", 0, "--heartbeat-timeout", 5)
+ENDLESS = (*WATCHFUL, "--max-steps", 10**9)
+PLACES = [("worker", 0), ("worker", 1), ("ps", 0)]
+
+
+@pytest.fixture
+def cluster():
+    *workers, server = free_addresses(3)
+    return {"worker": workers, "ps": [server]}
+
+
+def test_a_local_cluster_restarts_and_ends_as_an_unbroken_run_does(start, data, base, tmp_path):
+    flags = ("--workers", 2, "--max-steps", 3000, *WATCHFUL)
+    job = start(*flags)
+    job.until((base / CHECKPOINT).exists)
+    os.kill(job.tasks()["worker:1"], signal.SIGSTOP)
+    job.until(lambda: "Resuming" in job.log)
+    os.kill(job.tasks()["worker:0"], signal.SIGKILL)
+    result = job.finish()
+    first, second = (line for line in job.log.splitlines() if "Restarting" in line)
+    assert "worker 1" in first and "frozen" in first
+    assert "worker 0" in second and "killed" in second
+    assert weights_of(result) == weights_of(train(data, tmp_path / "unbroken", *flags))
+    assert not (base / CHECKPOINT).exists()
+
+
+def test_a_killed_run_leaves_no_process_or_lock_and_the_same_command_resumes(start, data, base):
+    flags = ("--max-steps", 10_000, *WATCHFUL)
+    job = start(*flags)
+    job.until((base / CHECKPOINT).exists)
+    (task,) = job.tasks().values()
+    os.kill(job.process.pid, signal.SIGSTOP)
+    os.kill(task, signal.SIGSTOP)
+    assert "Another run" in train(data, base, expect=1)["log"]
+    job.process.kill()
+    os.kill(task, signal.SIGCONT)
+    eventually(lambda: not is_running(task))
+    half_written = (base / CHECKPOINT).with_name(".half.tmp")
+    half_written.write_bytes(b"PK")
+
+    result = train(data, base, *flags)
+    assert "Resuming from the checkpoint" in result["log"]
+    assert (result["version"], record_of(result)["steps"]) == (1, 10_000)
+    assert not half_written.exists()
+
+
+@pytest.mark.parametrize("victim", PLACES)
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_losing_a_host_ends_every_other_task(start, base, cluster, victim, fate):
+    jobs = {place: start(*ENDLESS, env=tf_config(cluster, *place)) for place in PLACES}
+    jobs[PLACES[0]].until((base / CHECKPOINT).exists)
+    lost = jobs.pop(victim)
+    for pid in (lost.process.pid, *lost.tasks().values())[: 1 if fate == signal.SIGKILL else 2]:
+        os.kill(pid, fate)
+    for job in jobs.values():
+        last_line = job.finish(expect=1)["log"].splitlines()[-1]
+        assert f"{victim[0]} {victim[1]} ({cluster[victim[0]][victim[1]]})" in last_line
+    assert versions(base) == []
+
+
+@pytest.mark.parametrize("absent", PLACES)
+def test_a_task_that_never_comes_is_named(start, base, cluster, absent):
+    def launch(place, seconds):
+        return start("--startup-timeout", seconds, env=tf_config(cluster, *place))
+
+    others = [launch(p, 2 if absent == PLACES[0] else 99) for p in PLACES[1:] if p != absent]
+    if absent != PLACES[0]:
+        others[0].until(lambda: "Waiting" in others[0].log)
+        others.append(launch(PLACES[0], 2))
+    for job in others:
+        last_line = job.finish(expect=1)["log"].splitlines()[-1]
+        assert cluster[absent[0]][absent[1]] in last_line and "--startup-timeout" in last_line
+    assert not base.exists()
+
+
+def test_tasks_that_disagree_say_about_what(start, tmp_path):
+    addresses = free_addresses(3)
+    right, wrong = {"worker": addresses[:2]}, {"worker": [addresses[0], addresses[1], addresses[2]]}
+    other = churn_file(tmp_path, seed=1, name="other.csv")
+    jobs = [
+        start(env=tf_config(right, "worker", 0)),
+        start("--seed", 4, data=other, env=tf_config(wrong, "worker", 1)),
+    ]
+    for job in jobs:
+        log = job.finish(expect=2)["log"]
+        assert "--seed is 4 there and 0 on the chief" in log
+        assert "the cluster is" in log and "checksum of data file 1" in log
+
+
+def test_a_wrong_address_for_the_chief_is_named(start):
+    chief, worker, nobody = free_addresses(3)
+    jobs = [
+        start(env=tf_config({"worker": [chief, worker]}, "worker", 0)),
+        start(env=tf_config({"worker": [nobody, worker]}, "worker", 1)),
+    ]
+    for job in jobs:
+        assert f"cannot reach worker 0 ({nobody})" in job.finish(expect=2)["log"]
+
+
+def test_a_port_that_a_stale_process_holds_is_named(start):
+    with socket.create_server(("127.0.0.1", 0)) as stale:
+        port = stale.getsockname()[1]
+        cluster = {"worker": [*free_addresses(1), f"127.0.0.1:{port}"]}
+        log = start(env=tf_config(cluster, "worker", 1)).finish(expect=1)["log"]
+    assert f"port {port}: it is in use" in log
+
+
+def test_a_job_that_is_alive_but_stuck_is_ended(tmp_path, data, base):
+    (tmp_path / "net.py").write_text("import time\ndef build(*_):\n    time.sleep(3600)\n")
+    flags = ("--progress-timeout", 2, "--max-restarts", 0)
+    result = train(data, base, *flags, model=f"{tmp_path}/net.py:build", expect=1)
+    assert "no progress for 2 s" in result["log"]

@@ -1,0 +1,145 @@
+"""What makes `nightgate train` safe to leave to cron."""
+
+import http.server
+import json
+import os
+import shutil
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from nightgate_core.decisions import Decision
+from nightgate_core.errors import NightgateError
+from nightgate_core.manifest import content_digest
+from nightgate_core.store import Store
+from nightgate_training.retention import remove_abandoned_exports, remove_old_versions
+from nightgate_training.settings import load_settings
+from nightgate_training.snapshot import Snapshot
+from tests.support.command import nightgate
+from tests.training.support import churn_file, customers, predict, saved, train, versions
+
+DEPLOY = Path(__file__).parents[2] / "deploy" / "cron"
+
+
+@pytest.fixture
+def webhook():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    posts = []
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/", posts
+        server.shutdown()
+
+
+def snapshot(data, **flags):
+    return Snapshot(load_settings({"data": [str(data)], "label": ["y"], "export": "m"} | flags))
+
+
+def age(path, hours):
+    os.utime(path, (time.time() - 3600 * hours,) * 2)
+
+
+def test_a_week_of_nights_in_crons_bare_environment(tmp_path, data, base, webhook):
+    url, posts = webhook
+    (tmp_path / "job.toml").write_text(
+        'data = "churn.csv"\nlabel = "churned"\nexport = "models/churn"\nmodel = "linear"\n'
+        f'max_data_age = "26h"\nwebhook = "{url}"\n'
+    )
+
+    def night(*flags, expect=0):
+        words = ("train", "--config", tmp_path / "job.toml", *flags)
+        return nightgate(*words, expect=expect, cwd="/", env={"PATH": "/usr/bin:/bin"})
+
+    assert "Published version 1" in night().stdout
+    churn_file(tmp_path)  # The same bytes, written again.
+    assert "Skipped" in night().stdout
+    assert "Published version 2" in night("--force").stdout
+    saved(pl.read_csv(data).with_columns(pl.col("churned").shuffle(0)), data)
+    assert "Refused version 3" in night(expect=3).stdout
+    assert "Skipped" in night(expect=3).stdout
+    age(data, hours=30)
+    assert "has not arrived" in night(expect=1).stderr
+    assert versions(base) == ["1", "2"]
+    assert [post["event"] for post in posts] == ["published", "published", "refused", "failed"]
+    assert posts[2]["text"].startswith("churn: version 3 was refused.")
+
+
+def test_a_warm_start_carries_on_from_the_incumbent(tmp_path, data, base):
+    first = train(data, base, model="auto")
+    # The order of the categories changes, there is a new one, and the numbers shift.
+    rows = customers(4000, seed=1).drop("spend")
+    tonight = pl.concat([rows.filter(plan="max")[:300], rows[:3000]])
+    tonight = pl.concat([tonight, rows.filter(plan="plus")[:9].with_columns(plan=pl.lit("new"))])
+    flags = ("--warm-start", "--max-steps", 1, "--learning-rate", 1e-6)
+    second = train(saved(tonight, data), base, *flags, model="auto")
+    assert "Starting from the weights of version 1" in second["log"]
+    assert np.abs(predict(second, rows) - predict(first, rows)).mean() < 0.02
+
+
+def test_a_file_that_changes_while_it_is_read_is_an_error(data):
+    taken = snapshot(data)
+    taken.require_unchanged()
+    with data.open("a") as file:
+        file.write("41,900,plus,no\n")
+    with pytest.raises(NightgateError, match="changed while it was being read"):
+        taken.require_unchanged()
+
+
+def test_a_window_picks_files_by_name_or_by_age(tmp_path):
+    for day in range(8, 13):
+        age(churn_file(tmp_path, 10, name=f"day-{day}.csv"), hours=24 * (12 - day))
+    for window in (3, "60h"):
+        names = [file.stem for file in snapshot(tmp_path, window=window).files]
+        assert names == ["day-10", "day-11", "day-12"]
+
+
+def test_a_full_disk_publishes_nothing_and_harms_nothing(tmp_path, data):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs Linux and the privilege")
+    try:
+        train(data, disk / "churn")
+        (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - 30_000))
+        assert "The disk is full" in train(data, disk / "churn", "--force", expect=1)["log"]
+        assert versions(disk / "churn") == ["1"]
+        assert Store(disk / "churn").incumbent().number == 1
+        assert not list(disk.rglob("export"))
+    finally:
+        subprocess.run(["umount", disk], check=True)
+
+
+def test_retention_spares_what_a_server_may_need(data, base):
+    train(data, base)
+    for number in range(2, 11):
+        shutil.copytree(base / "1", base / str(number))
+    store, digest = Store(base), content_digest(base / "1")
+    for action, number in (("pinned", 3), ("accepted", 4), ("accepted", 5), ("rolled_back", 9)):
+        store.record(Decision(action=action, version=number, digest=digest, reason=""))
+    assert remove_old_versions(store, 1, base / "logs") == [1, 6]
+    assert "Removed old versions: 7" in train(data, base, "--force", "--keep-versions", 1)["log"]
+
+
+def test_only_long_abandoned_staging_is_removed(base):
+    store = Store(base)
+    old, recent = store.reserve(), store.reserve()
+    for folder in (old, recent):
+        (folder / "export").mkdir()
+    age(old, hours=25)
+    remove_abandoned_exports(store)
+    assert [(folder / "export").exists() for folder in (old, recent)] == [False, True]
+
+
+def test_the_shipped_job_file_is_valid():
+    assert load_settings({}, DEPLOY / "job.toml").running.max_data_age == "26h"
