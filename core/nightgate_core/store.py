@@ -81,8 +81,12 @@ class Store:
             path = versions[number]
             with contextlib.suppress(StatusError):
                 decision = self.decision_on(number, path)
-                if number == pinned or not (decision and decision.action in BLOCKING):
-                    yield Version(number, path, verify(path))
+                if number != pinned and decision and decision.action in BLOCKING:
+                    continue
+                manifest = verify(path)
+                is_named = number == pinned or (decision and decision.action == "promoted")
+                if is_named or not (manifest and manifest.verdict.refused):
+                    yield Version(number, path, manifest)
 
     def record(self, decision: Decision) -> Path:
         """Never writes into a directory that is gone or empty: that may be a lost mount."""

@@ -6,6 +6,8 @@ import time
 
 import orjson
 
+from nightgate_core.printable import printable
+
 _logger = logging.getLogger("nightgate")
 
 
@@ -23,11 +25,9 @@ class _Lines(logging.Formatter):
             line = {"time": f"{moment}.{int(record.msecs):03}Z", "level": record.levelname.lower()}
             line |= {"message": message, **fields} | ({"trace": trace} if trace else {})
             return orjson.dumps(line, default=str).decode()
-        # Names come from users' files, and must not start a line or drive the terminal.
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
         clock = time.strftime("%H:%M:%S", time.localtime(record.created))
         level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
-        return f"{clock} {level}{text}\n{trace}".rstrip()
+        return f"{clock} {level}{printable(message)}\n{trace}".rstrip()
 
 
 def configure(*, as_json: bool) -> None:

@@ -5,21 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from nightgate_core.gate.drift import Drift
+from nightgate_core.history import Word
 from nightgate_core.sketch import Summary
 from nightgate_core.verdict import Finding
 from nightgate_serving.messages import State
-
-Word = Literal[
-    "passed",
-    "unverified",
-    "promoted",
-    "warned",
-    "held",
-    "refused",
-    "rolled_back",
-    "waiting",
-    "failed",
-]
 
 
 class Alert(Struct, frozen=True):
@@ -60,6 +49,15 @@ class DriftReport(Struct, frozen=True):
     outputs: dict[str, Drift]
 
 
+class Load(Struct, frozen=True):
+    """Calls for inference over the last minute. Latencies are rounded up to a histogram bucket."""
+
+    requests_per_second: float = 0.0
+    failures_per_second: float = 0.0
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+
+
 class ModelReport(Struct, frozen=True, kw_only=True):
     model: str
     sanity: str
@@ -69,6 +67,7 @@ class ModelReport(Struct, frozen=True, kw_only=True):
     pinned_version: int | None
     storage: Literal["ok", "degraded"]
     alerts: list[Alert]
+    load: Load
     outputs: dict[str, OutputReport]
     histograms: dict[str, Histogram]
     drift: DriftReport

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nightgate_core.decisions import BLOCKING, Action, Decision, standing
 from nightgate_core.gate.interface import breaking_changes
 from nightgate_core.gate.replay import Match, waived_by_promotion
+from nightgate_core.history import UNCOMPARED, Word
 from nightgate_core.limits import Mode
 from nightgate_core.runtime import DEFAULT_SIGNATURE
 from nightgate_core.store import Store
@@ -20,7 +21,6 @@ from nightgate_serving.manager.notices import Notifier
 from nightgate_serving.manager.survey import Survey
 from nightgate_serving.manager.traffic import Traffic
 from nightgate_serving.messages import Piece
-from nightgate_serving.report import Word
 from nightgate_serving.settings import Settings
 
 # A version this old has been serving somewhere. That it differs from its predecessor is no fault.
@@ -148,8 +148,7 @@ class Judge:
         has_passed = any(verdict.status == "passed" for verdict in verdicts)
         entry.judge(
             "passed" if has_passed else "unverified",
-            " ".join(verdict.reason for verdict in verdicts)
-            or "It has no manifest, and has not been compared with an earlier version.",
+            " ".join(verdict.reason for verdict in verdicts) or UNCOMPARED,
             tuple(found for verdict in verdicts for found in verdict.findings),
         )
 

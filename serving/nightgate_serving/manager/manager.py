@@ -14,12 +14,13 @@ from nightgate_serving.link import Link
 from nightgate_serving.manager.fleet import CheckerLink, Workers
 from nightgate_serving.manager.judge import Staff
 from nightgate_serving.manager.keeper import Holding, Keeper
+from nightgate_serving.manager.load import SAMPLE_SECONDS, RecentLoad
 from nightgate_serving.manager.notices import Notifier
 from nightgate_serving.manager.reporting import report_on
 from nightgate_serving.messages import Observation
 from nightgate_serving.model_config import ModelConfig, configured_models
 from nightgate_serving.processes.run_folder import RunFolder
-from nightgate_serving.report import ModelReport
+from nightgate_serving.report import Load, ModelReport
 from nightgate_serving.settings import Settings
 
 _OBSERVE_SECONDS = 0.5
@@ -37,6 +38,7 @@ class Manager:
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._reloading = asyncio.Lock()
         self._saved_routes: object = None
+        self._loads = RecentLoad(folder.counters)
         self._config_fault = ""
         self._discovered: set[Path] = set()
 
@@ -52,7 +54,10 @@ class Manager:
         self._server = await asyncio.start_unix_server(self._serve_link, self._folder.socket)
         await self._apply(models)
         self.workers.has_begun.set()
-        loops = [_repeat(_OBSERVE_SECONDS, self.workers.collect)]
+        loops = [
+            _repeat(_OBSERVE_SECONDS, self.workers.collect),
+            _repeat(SAMPLE_SECONDS, self._loads.sample),
+        ]
         if settings.path and settings.poll_seconds:
             loops.append(_repeat(_DISCOVER_SECONDS, self._discover))
         elif settings.model_config_file and settings.config_poll_seconds:
@@ -64,9 +69,9 @@ class Manager:
             known = ", ".join(self._keepers) or "none"
             raise StatusError(Code.NOT_FOUND, f"There is no model {name!r}. The models: {known}.")
         await self.workers.collect()
-        return [
-            report_on(keeper) for keeper in self._keepers.values() if name in (None, keeper.name)
-        ]
+        loads = self._loads.by_model()
+        keepers = [keeper for keeper in self._keepers.values() if name in (None, keeper.name)]
+        return [report_on(keeper, loads.get(keeper.name, Load())) for keeper in keepers]
 
     async def reload(self, models: list[ModelConfig]) -> None:
         async with self._reloading:

@@ -1,12 +1,12 @@
 """Builds a model's sanity report."""
 
 from nightgate_serving.manager.keeper import Keeper
-from nightgate_serving.report import DriftReport, ModelReport
+from nightgate_serving.report import DriftReport, Load, ModelReport
 
 _LISTED_VERSIONS = 100
 
 
-def report_on(keeper: Keeper) -> ModelReport:
+def report_on(keeper: Keeper, load: Load) -> ModelReport:
     held, monitor, judge = keeper.holding, keeper.monitor, keeper.judge
     if monitor:
         monitor.review(judge.survey.limits, keeper.alerts, now=True)
@@ -25,6 +25,7 @@ def report_on(keeper: Keeper) -> ModelReport:
         if judge.survey.storage_fault or any(a.kind == "storage" for a in alerts)
         else "ok",
         alerts=alerts,
+        load=load,
         outputs=monitor.outputs() if monitor else {},
         histograms=monitor.histograms() if monitor else {},
         drift=monitor.drift if monitor else DriftReport("too_little_data", 0, {}, {}),

@@ -142,6 +142,11 @@ class _Process(Worker):  # type: ignore[misc]
             if given.http_socket:
                 given.http_socket.close()
             role = roles.manage(given) if self.slot == _MANAGER else roles.check(given)
+        if self.is_replacement or given.settings.json_logs:
+            name = ("manager", "checker", "worker")[min(self.slot, _FIRST_WORKER)]
+            logs.info(
+                f"Started a {name}.", event="started", role=name, slot=self.slot, pid=self.pid
+            )
         work = asyncio.create_task(role)
         while not work.done() and not (stopping.is_set() and self.slot < _FIRST_WORKER):
             self.notify()

@@ -14,9 +14,11 @@ from werkzeug.exceptions import HTTPException
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_serving import exposition
 from nightgate_serving.counters import read_totals
+from nightgate_serving.dashboard.page import CONTENT_POLICY, render_dashboard
 from nightgate_serving.inference.meters import new_request_id
 from nightgate_serving.queries import Queries
 from nightgate_serving.rest.heads import Target, target_of
+from nightgate_serving.rest.openapi import describe_api
 from nightgate_serving.rest.wsgi import RAW_PATH
 from nightgate_serving.statuses import as_status, http_status, message_of
 
@@ -29,8 +31,9 @@ _ROUTES = (
 
 
 def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
-    app = Flask(__name__)
+    app = Flask("nightgate_serving.dashboard", static_folder=None)
     app.url_map.merge_slashes = False
+    settings = queries.catalog.shared.settings
 
     def on_loop(work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, loop).result()
@@ -42,6 +45,18 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
         if not request.headers.get("Origin", "").startswith(("http://", "https://")):
             raise invalid("An OPTIONS request needs an http:// or https:// Origin.")
         return _json({})
+
+    @app.get("/")
+    def dashboard() -> Response:
+        scheme = "https" if settings.http_tls_files else "http"
+        page = render_dashboard(
+            on_loop(queries.reports()), f"{scheme}://{request.host}", has_token=bool(settings.token)
+        )
+        return Response(page, headers={"Content-Security-Policy": CONTENT_POLICY})
+
+    @app.get("/openapi.json")
+    def openapi() -> Response:
+        return _json(describe_api(has_token=bool(settings.token)))
 
     @app.get("/healthz")
     def healthz() -> Response:
@@ -61,7 +76,7 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
         page = exposition.metrics_page(read_totals(queries.counters_folder), reports)
         return Response(page, content_type=exposition.CONTENT_TYPE)
 
-    if path := queries.catalog.shared.settings.metrics_path:
+    if path := settings.metrics_path:
         app.add_url_rule(path, "metrics", metrics)
 
     @app.get("/v1/models/<path:_>")

@@ -1,0 +1,54 @@
+"""What the commands that work on a model's directory share."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nightgate_core.errors import InputError
+
+if TYPE_CHECKING:
+    from nightgate_core.store import Store
+
+
+def add_base_arguments(
+    parser: argparse.ArgumentParser, *, version: bool = False, reason: bool = True
+) -> None:
+    parser.add_argument("base", type=Path, metavar="BASE", help="the model's directory of versions")
+    if version:
+        parser.add_argument("version", type=int, metavar="VERSION", help="the version's number")
+    if reason:
+        parser.add_argument("--reason", metavar="TEXT", help="why; it is recorded with your name")
+    parser.add_argument(
+        "--state-dir", type=Path, metavar="DIR", help="as given to a server on this machine"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result for scripts")
+
+
+def open_store(arguments: argparse.Namespace) -> "Store":
+    from nightgate_core.store import Store, default_state_dir
+
+    store = Store(arguments.base, arguments.state_dir or default_state_dir())
+    if not store.base.is_dir():
+        raise InputError(f"{store.base} is not a directory.")
+    if not (store.versions() or store.private.is_dir()):
+        raise InputError(
+            f"{store.base} has no versions. Give one model's directory, such as models/income."
+        )
+    return store
+
+
+def print_change(
+    arguments: argparse.Namespace, store: "Store", version: int | None, change: str
+) -> int:
+    import json
+
+    incumbent = store.incumbent()
+    live = incumbent.number if incumbent else None
+    if arguments.json:
+        print(json.dumps({"version": version, "live_version": live}))
+    else:
+        print(
+            change,
+            "No version can be served." if live is None else f"Servers will serve version {live}.",
+        )
+    return 0

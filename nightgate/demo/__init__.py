@@ -1,0 +1,1 @@
+"""The whole story, told with the real commands on a generated table."""
