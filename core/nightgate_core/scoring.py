@@ -1,5 +1,6 @@
 """Runs a SavedModel, ours or anyone's, on the columns of a table."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -103,7 +104,9 @@ def feed(signature: Signature, columns: Mapping[str, Array]) -> Tensors:
             raise invalid(f"The model takes {alias!r} as whole numbers, with none missing.")
         if dtype.kind in "iu" and (column.astype(dtype) != column).any():
             raise invalid(f"The model takes {alias!r} as {dtype}, which cannot hold some values.")
-        if column.ndim == 1 and spec.shape and len(spec.shape) == 2:
+        if spec.shape and math.prod(spec.shape[1:]) == math.prod(column.shape[1:]):
+            column = column.reshape(len(column), *map(abs, spec.shape[1:]))
+        elif column.ndim == 1 and spec.shape and len(spec.shape) == 2:
             column = column[:, None]
         inputs[alias] = column.astype(dtype, copy=False)
     return inputs

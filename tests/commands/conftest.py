@@ -1,18 +1,17 @@
-import subprocess
-import sys
-from pathlib import Path
+import shutil
 
 import numpy as np
 import polars as pl
 import pytest
 
+from tests.commands import other_models
+
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    subprocess.run(
-        [sys.executable, Path(__file__).with_name("other_models.py"), folder], check=True
-    )
+    for name, model in other_models.MODELS.items():
+        shutil.copytree(other_models.save(*model), folder / name)
     return folder
 
 

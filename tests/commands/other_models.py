@@ -1,20 +1,8 @@
-"""Saves models as another team's code would. Run as a script, with the folder to fill."""
-
-import sys
-from pathlib import Path
+"""Models of the rows in `conftest.py`, as another team's code would save them."""
 
 import tensorflow as tf
 
-
-def save(name, function, **specs):
-    module = tf.Module()
-    module.one = tf.Variable(1.0)
-
-    def serve(**inputs):
-        return {key: value * module.one for key, value in function(**inputs).items()}
-
-    signature = tf.function(serve).get_concrete_function(**specs)
-    tf.saved_model.save(module, str(Path(sys.argv[1], name)), {"serving_default": signature})
+from tests.support.models import export
 
 
 def logit(x, visits, plan):
@@ -44,9 +32,28 @@ LINKS = {
     "some_nan": lambda z: tf.sigmoid(z) + 0 * tf.sqrt(z + 4),
     "logits": tf.identity,
 }
-for name, link in LINKS.items():
-    save(name, lambda link=link, **inputs: {"p": link(logit(**inputs))}, **NAMED)
-save("renamed", lambda **inputs: {"score": tf.sigmoid(logit(**inputs))}, **NAMED)
-save("examples", from_examples, examples=tf.TensorSpec([None], tf.string))
-save("matrix", lambda m: {"y": m @ [[3.0], [1.0]]}, m=tf.TensorSpec([None, 2], tf.float32))
-save("three", lambda x: {"p": tf.nn.softmax(x[:, None] * [-4.0, 0, 4] + [0, 2, 0])}, x=NAMED["x"])
+MODELS = {
+    **{
+        name: (lambda link=link, **inputs: {"p": link(logit(**inputs))}, NAMED)
+        for name, link in LINKS.items()
+    },
+    "renamed": (lambda **inputs: {"score": tf.sigmoid(logit(**inputs))}, NAMED),
+    "examples": (from_examples, {"examples": tf.TensorSpec([None], tf.string)}),
+    "matrix": (lambda m: {"y": m @ [[3.0], [1.0]]}, {"m": tf.TensorSpec([None, 2])}),
+    "grid": (lambda g: {"corner": g[:, 1, 0]}, {"g": tf.TensorSpec([None, 2, 2])}),
+    "three": (
+        lambda x: {"p": tf.nn.softmax(x[:, None] * [-4.0, 0, 4] + [0, 2, 0])},
+        {"x": NAMED["x"]},
+    ),
+}
+
+
+def save(function, specs):
+    """With a variable, so that there are weights to damage."""
+    module = tf.Module()
+    module.one = tf.Variable(1.0)
+
+    def serve(**inputs):
+        return {name: value * module.one for name, value in function(**inputs).items()}
+
+    return export(module, serving_default=(serve, specs))

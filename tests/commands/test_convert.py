@@ -1,22 +1,14 @@
 import json
-import subprocess
-import sys
 
 import pytest
+import tensorflow as tf
 
-from tests.support.command import nightgate
+from tests.commands.in_process import nightgate
 
 TABLE = """\
 zip;price;count;day;shape
 00501;1,5;16777217;31.01.2024;[1, 2]
 10001;NA;-3;;[3, 4]
-"""
-READ_WITH_TENSORFLOW = """
-import json, sys, tensorflow as tf
-for record in tf.data.TFRecordDataset(sys.argv[1], "GZIP"):
-    features = tf.train.Example.FromString(record.numpy()).features.feature
-    lists = {name: getattr(f, f.WhichOneof("kind")).value[:] for name, f in features.items()}
-    print(json.dumps(lists, default=bytes.decode))
 """
 
 
@@ -26,20 +18,24 @@ def table(tmp_path):
     return tmp_path / "data.csv"
 
 
+def features(record):
+    found = tf.train.Example.FromString(record.numpy()).features.feature
+    return {name: getattr(f, f.WhichOneof("kind")).value[:] for name, f in found.items()}
+
+
 def test_tensorflow_reads_the_records(table, tmp_path):
     output = tmp_path / "out.tfrecord.gz"
     done = nightgate("convert", table, "--output", output, "--int64", "count", "--json")
     assert json.loads(done.stdout)["features"]["count"] == "int64"
-    lines = subprocess.check_output([sys.executable, "-c", READ_WITH_TENSORFLOW, output])
-    assert list(map(json.loads, lines.splitlines())) == [
+    assert [features(record) for record in tf.data.TFRecordDataset(str(output), "GZIP")] == [
         {
-            "zip": ["00501"],
+            "zip": [b"00501"],
             "price": [1.5],
             "count": [16777217],
-            "day": ["2024-01-31"],
+            "day": [b"2024-01-31"],
             "shape": [1, 2],
         },
-        {"zip": ["10001"], "count": [-3], "shape": [3, 4]},
+        {"zip": [b"10001"], "count": [-3], "shape": [3, 4]},
     ]
 
 

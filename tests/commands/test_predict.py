@@ -22,6 +22,11 @@ def test_one_row_for_each_row_in_order(models, rows, save, name):
     np.testing.assert_allclose(found["p"], many["chance"], atol=1e-6)
 
 
+def test_a_row_of_numbers_takes_the_inputs_shape(models, save):
+    data = save(pl.DataFrame({"a": [1], "b": [2], "c": [3], "d": [4]}))
+    assert predict(models / "grid", data)["corner"].to_list() == [3]
+
+
 def test_the_version_that_a_server_would_pick_answers(models, rows, data, tmp_path):
     base, output = tmp_path / "base", tmp_path / "out.csv.gz"
     for name, code in (("sound", 0), ("shifted", 3)):

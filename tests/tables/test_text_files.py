@@ -107,6 +107,13 @@ def test_the_message_names_the_flag_that_settles_it(write, read, content, flag, 
     assert read(write(content), **options) == EXPECTED
 
 
+def test_another_delimiter_is_suggested(write, read):
+    path, columns = write("a  b\n1  2\n10 20\n"), [Column("b", "number")]
+    with pytest.raises(InputError, match="--delimiter"):
+        read(path, columns=columns)
+    assert read(path, columns=columns, delimiter=" ") == {"b": [2, 20]}
+
+
 def test_columns_match_by_name_in_any_case_and_order(write, read):
     other = write("SIZE,Sold_On,Price,City\n7,2025-01-01,2,Bern\n", "other.csv")
     found = read(write(CLEAN), other)

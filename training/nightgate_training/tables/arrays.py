@@ -29,4 +29,4 @@ def _texts(text: pl.Series) -> Array:
     distinct = text.unique()
     if 2 * len(distinct) > len(text):
         return text.to_numpy()
-    return distinct.to_numpy()[text.cast(pl.Enum(distinct)).to_physical().to_numpy()]
+    return distinct.to_numpy().take(text.cast(pl.Enum(distinct)).to_physical().to_numpy())

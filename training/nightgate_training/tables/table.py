@@ -57,6 +57,7 @@ class Table:
             f"{self.files[0]} has no column {shown(name)}. "
             + (f"Did you mean {shown(close[0])}? " if close else "")
             + f"Its columns are {listed(self.names)}."
+            + (" If that is several names, set --delimiter." if len(self.names) == 1 else "")
         )
 
     def batches(

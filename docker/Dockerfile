@@ -1,0 +1,41 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile --target serving -t nightgate-serving .
+#   docker build -f docker/Dockerfile --target training -t nightgate-training .
+ARG BASE=python:3.11-slim-bookworm
+
+FROM ${BASE} AS installed
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN python3 -m venv /opt/nightgate
+WORKDIR /source
+COPY . .
+RUN /opt/nightgate/bin/pip install --quiet --constraint constraints.txt . \
+ && /opt/nightgate/bin/pip uninstall --quiet --yes libclang \
+ && rm -r /opt/nightgate/lib/*/site-packages/tensorflow/include
+
+# The server loads TensorFlow's two libraries and none of its Python.
+FROM installed AS trimmed
+RUN /opt/nightgate/bin/pip uninstall --quiet --yes keras h5py polars polars-runtime-32 pip \
+ && find /opt/nightgate/lib/*/site-packages/tensorflow -mindepth 1 -maxdepth 1 \
+      ! -name 'libtensorflow_*' ! -name __init__.py ! -name 'THIRD_PARTY*' -exec rm -r {} +
+
+FROM ${BASE} AS common
+# One user for both images, so that the server can record verdicts beside the trainer's versions.
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp nightgate \
+ && install -d -o nightgate -g nightgate /models /var/lib/nightgate
+ENV PATH=/opt/nightgate/bin:$PATH XDG_STATE_HOME=/var/lib
+WORKDIR /models
+USER 10001:10001
+
+FROM common AS training
+COPY --from=installed /opt/nightgate /opt/nightgate
+COPY docker/training/ /usr/bin/
+HEALTHCHECK --interval=1m CMD ["/usr/bin/nightgate-training-health"]
+ENTRYPOINT ["/usr/bin/nightgate-training"]
+
+FROM common AS serving
+COPY --from=trimmed /opt/nightgate /opt/nightgate
+COPY docker/serving/ /usr/bin/
+ENV MODEL_NAME=model MODEL_BASE_PATH=/models
+EXPOSE 8500 8501
+HEALTHCHECK --interval=10s --start-period=1m CMD ["/usr/bin/nightgate-serving-health"]
+ENTRYPOINT ["/usr/bin/tf_serving_entrypoint.sh"]

@@ -1,0 +1,81 @@
+"""Retries, splitting and settings, with the test standing in for the network."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nightgate_client import CallError, Client, Tls
+from nightgate_client.calls import Calls
+from nightgate_client.messages import Reply, Target
+from nightgate_client.settings import Settings
+
+COLUMN = {"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": "-1"}]}}
+SIGNATURES = {"serving_default": {"inputs": {"x": COLUMN}, "outputs": {"y": COLUMN}}}
+METADATA = {
+    "model_spec": {"version": "1"},
+    "metadata": {"signature_def": {"signature_def": SIGNATURES}},
+}
+
+
+def predict(data, script, **options):
+    """Each request meets the next of `script`: an error code, or a version to multiply by."""
+    call = Calls(Settings("http://localhost", **options)).predict(Target("m"), data, None)
+    next(call)
+    step = call.send(Reply(json.dumps(METADATA).encode()))
+    try:
+        while True:
+            if isinstance(version := script.pop(0), str):
+                step = call.send(CallError(version, "scripted"))
+            else:
+                outputs = [x * version for x in json.loads(step.request.body)["inputs"]["x"]]
+                step = call.send(Reply(json.dumps({"outputs": outputs}).encode(), str(version)))
+    except StopIteration as end:
+        assert not script
+        return end.value
+
+
+def test_one_version_scores_every_part():
+    answer = predict([1, 2, 3], [1, 2, 2, 2], max_rows=2)
+    assert (answer.version, answer["y"].tolist()) == (2, [2, 4, 6])
+    with pytest.raises(CallError, match="ABORTED"):
+        predict([1, 2, 3], [1, 2] * 4, max_rows=2)
+
+
+def test_a_request_over_the_size_limit_is_halved():
+    assert predict([1] * 100, [1] * 4, max_request_bytes=200)["y"].tolist() == [1] * 100
+
+
+def test_only_unavailable_is_retried_and_only_so_often():
+    assert predict([1], ["UNAVAILABLE", "UNAVAILABLE", 1], retries=2).version == 1
+    with pytest.raises(CallError, match="UNAVAILABLE"):
+        predict([1], ["UNAVAILABLE", "UNAVAILABLE", 1], retries=1)
+    for code in ("INTERNAL", "DEADLINE_EXCEEDED", "NOT_FOUND", "RESOURCE_EXHAUSTED"):
+        with pytest.raises(CallError, match=code):
+            predict([1], [code, 1])
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "fault"),
+    [
+        ("localhost:8500", {}, "must start with"),
+        ("grpc://localhost:8500/v1", {}, "a host and a port"),
+        ("http://localhost", {"tls": Tls()}, "tls needs https"),
+        ("http://localhost", {"token": "a\nb"}, "one line"),
+        ("http://localhost", {"max_rows": 0}, "max_rows must be above zero"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(url, options, fault):
+    with pytest.raises(ValueError, match=fault):
+        Client(url, **options)
+
+
+def test_the_clients_messages_are_the_servers(tmp_path):
+    root, fresh = Path(__file__).resolve().parents[2], tmp_path / "protos.binpb"
+    flags = (f"-I{root}/proto", "--include_imports", f"--descriptor_set_out={fresh}")
+    protos = sorted(root.glob("proto/nightgate_proto/*.proto"))
+    subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *flags, *protos], check=True)
+    shipped = root / "clients/python/nightgate_client/protos.binpb"
+    assert shipped.read_bytes() == fresh.read_bytes(), "Run `make stubs`."
