@@ -4,17 +4,22 @@
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS installed
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+ENV PATH=/opt/nightgate/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python3 -m venv /opt/nightgate
 WORKDIR /source
 COPY . .
-RUN /opt/nightgate/bin/pip install --quiet --constraint constraints.txt . \
- && /opt/nightgate/bin/pip uninstall --quiet --yes libclang \
+# The images have no CUDA, and on x86-64 the same TensorFlow without it is 500 MB smaller.
+RUN pip install --quiet --constraint constraints.txt . \
+ && if [ "$(uname -m)" = x86_64 ]; then \
+      rm -r /opt/nightgate/lib/*/site-packages/tensorflow \
+      && pip install --quiet --no-deps "$(sed -n 's/^tensorflow==/tensorflow-cpu==/p' constraints.txt)"; \
+    fi \
+ && pip uninstall --quiet --yes libclang \
  && rm -r /opt/nightgate/lib/*/site-packages/tensorflow/include
 
-# The server loads TensorFlow's two libraries and none of its Python.
+# Only training needs TensorFlow's Python. The other commands load just its two libraries.
 FROM installed AS trimmed
-RUN /opt/nightgate/bin/pip uninstall --quiet --yes keras h5py polars polars-runtime-32 pip \
+RUN pip uninstall --quiet --yes keras h5py pip \
  && find /opt/nightgate/lib/*/site-packages/tensorflow -mindepth 1 -maxdepth 1 \
       ! -name 'libtensorflow_*' ! -name __init__.py ! -name 'THIRD_PARTY*' -exec rm -r {} +
 

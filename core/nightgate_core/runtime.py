@@ -33,6 +33,17 @@ class RuntimeOptions:
     inter_op_threads: int = -1  # Ops run on the calling thread, which saves a hand-off each.
     gpu_memory_fraction: float = 0.0
 
+    def session_config(self) -> bytes:
+        return pb.SessionConfig(
+            intra_op_parallelism_threads=self.intra_op_threads,
+            inter_op_parallelism_threads=self.inter_op_threads,
+            allow_soft_placement=True,
+            gpu_options={
+                "allow_growth": True,  # Several processes share the device.
+                "per_process_gpu_memory_fraction": self.gpu_memory_fraction,
+            },
+        ).SerializeToString()
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -50,16 +61,7 @@ class _Session:
     """Closes itself once nothing refers to it, so a running call can never lose its model."""
 
     def __init__(self, path: Path, options: RuntimeOptions) -> None:
-        tf = api()
-        config = pb.SessionConfig(
-            intra_op_parallelism_threads=options.intra_op_threads,
-            inter_op_parallelism_threads=options.inter_op_threads,
-            allow_soft_placement=True,
-            gpu_options={
-                "allow_growth": True,  # Several processes share the device.
-                "per_process_gpu_memory_fraction": options.gpu_memory_fraction,
-            },
-        ).SerializeToString()
+        tf, config = api(), options.session_config()
         tags = (ctypes.c_char_p * len(options.tags))(*(tag.encode() for tag in options.tags))
         status, settings, buffer = tf.NewStatus(), tf.NewSessionOptions(), tf.NewBuffer()
         self.graph: int = tf.NewGraph()

@@ -79,6 +79,13 @@ def test_bad_usage(models, rows, data, save, tmp_path):
         assert fault in nightgate("predict", *words, expect=2).stderr
 
 
+def test_a_closed_pipe_ends_it_quietly(models, data):
+    command = [sys.executable, "-m", "nightgate", "predict", models / "three", data]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
 def test_tensorflow_is_never_imported_and_help_imports_no_table_library(models, data):
     def imported(*words):
         command = [sys.executable, "-X", "importtime", "-m", "nightgate", *words]

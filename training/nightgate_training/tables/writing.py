@@ -2,6 +2,8 @@
 
 import contextlib
 import gzip
+import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +26,12 @@ _SIGNED_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 def open_output(path: Path | None, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
     """Standard output if there is no `path`. A name that ends in `.gz` is compressed."""
     if path is None:
-        yield sys.stdout.buffer
+        try:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(128 + signal.SIGPIPE)
         return
     if path.is_dir():
         raise InputError(f"--output {path} is a directory. Name a file.")

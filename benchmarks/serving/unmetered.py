@@ -1,0 +1,9 @@
+"""`nightgate`, with the latency histograms cut out. No flag does that, and their cost is wanted."""
+
+import sys
+
+from nightgate.cli import main
+from nightgate_serving.counters import Histogram
+
+Histogram.add = lambda *_: None
+sys.exit(main())
