@@ -8,6 +8,7 @@ from nightgate_core.errors import InputError, NightgateError, StatusError
 from nightgate_core.limits import LIMITS_FILE, Limits, read_limits
 from nightgate_core.manifest import read_manifest
 from nightgate_core.store import Store, is_version_name
+from nightgate_serving.dashboard.earlier import earlier_versions
 from nightgate_serving.report import VersionReport
 
 _LISTED_ATTEMPTS = 20
@@ -37,6 +38,7 @@ def take_survey(store: Store, last: Survey) -> Survey:
             if not (is_version_name(name) or name[0] == "." or name == LIMITS_FILE)
         )
         survey.refused_exports = _refused_exports(store, last.refused_exports)
+        survey.refused_exports |= earlier_versions(store, last.refused_exports)
         if versions := store.versions():
             try:
                 survey.limits = read_limits(store.base)
