@@ -93,7 +93,10 @@ def test_tasks_on_separate_networks_need_no_shared_files(hosts, start, base, tmp
     cluster.setdefault(third, []).append("192.0.2.3:2222")
     others = [
         start(data=tmp_path / "absent.csv", env=tf_config(cluster, job, index), prefix=host)
-        for job, index, host in (("worker", 1, hosts[1]), (third, len(cluster[third]) - 1, hosts[2]))
+        for job, index, host in (
+            ("worker", 1, hosts[1]),
+            (third, len(cluster[third]) - 1, hosts[2]),
+        )
     ]
     result = start(env=tf_config(cluster, "worker", 0), prefix=hosts[0]).finish()
     for job in others:

@@ -70,7 +70,9 @@ def answer(scorer, rows, name, value):
 def test_it_learns_from_every_kind_of_column_with_calibrated_probabilities(result):
     fresh = orders(2000, seed=2)
     probabilities = predict(result, fresh)
-    right = np.array(["low", "mid", "top"])[probabilities.argmax(axis=1)] == fresh["grade"].to_numpy()
+    right = (
+        np.array(["low", "mid", "top"])[probabilities.argmax(axis=1)] == fresh["grade"].to_numpy()
+    )
     assert right.mean() > 0.9
     assert probabilities.max(axis=1).mean() == pytest.approx(right.mean(), abs=0.03)
     assert "tensorflow" not in result["log"].lower()

@@ -18,7 +18,8 @@ class Scaling(Struct, frozen=True):
     centre: float  # A missing number is taken to be this.
     spread: float
     has_missing: bool = False
-    knots: tuple[float, ...] = ()  # Scaled. Between two of them, `auto` responds linearly.
+    knots: tuple[float, ...] = ()  # Between two of them, `auto` responds linearly.
+    is_discrete: bool = False  # The knots are all the values, and each is often repeated.
 
 
 class Vocabulary(Struct, frozen=True):

@@ -1,7 +1,41 @@
-"""`--model auto`."""
+"""`--model auto`: numbers on learned curves and embedded categories, under a few dense layers."""
 
-from nightgate_training.learning.networks import Dense
+import dataclasses
+
+from nightgate_training.features import Features
+from nightgate_training.learning.curves import Curves
+from nightgate_training.learning.networks import EMBEDDINGS, Dense, Pass, Weights
+from nightgate_training.learning.optimizers import Tensor
+from nightgate_training.recipe import Recipe
+
+_MAX_CURVE_WIDTH = 8
+_MAX_CURVES_WIDTH = 256  # A wide table gets narrower curves, which bounds the first layer.
+_EMBEDDING_DECAY = 0.3
 
 
 class Auto(Dense):
     dropout = 0.1
+    weight_decay = 0.1
+
+    def __init__(self, features: Features, recipe: Recipe) -> None:
+        self._curves = None
+        if numbers := features.numbers:
+            width = min(max(_MAX_CURVES_WIDTH // len(numbers), 1), _MAX_CURVE_WIDTH)
+            self._curves = Curves(numbers, width)
+        super().__init__(features, recipe)
+        self.weights |= self._curves.weights if self._curves else {}
+        if plain := self.weights.get(EMBEDDINGS):
+            self.weights[EMBEDDINGS] = dataclasses.replace(plain, decay=_EMBEDDING_DECAY)
+
+    @property
+    def input_width(self) -> int:
+        return (self._curves.width if self._curves else 0) + self.embedded_width
+
+    def tables(self, weights: Weights) -> dict[str, Tensor]:
+        return self._curves.tabulated(weights) if self._curves else {}
+
+    def number_inputs(
+        self, weights: Weights, numbers: Tensor, training: Pass | None
+    ) -> list[Tensor]:
+        assert self._curves
+        return [self._curves(weights, numbers, is_compiled=training is not None)]

@@ -38,7 +38,7 @@ class Block:
             autograph=False,
         )
         self._outputs = tf.function(
-            lambda weights, rows: network(self.unpack(weights), *self._inputs(rows)),
+            lambda weights, rows: self._forward(self.unpack(weights), rows),
             input_signature=[tf.TensorSpec(self.state_shape[1:]), tf.TensorSpec([None, width])],
             autograph=False,
         )
@@ -76,10 +76,13 @@ class Block:
             each = tf.reduce_mean(tf.square(outputs - targets), axis=-1)
         return tf.reduce_mean(each * weights)
 
-    def _inputs(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _forward(
+        self, weights: dict[str, Tensor], rows: Tensor, this: Pass | None = None
+    ) -> Tensor:
         features = self.network.features
         numbers, ids = len(features.numbers), len(features.vocabularies)
-        return rows[:, :numbers], tf.cast(rows[:, numbers : numbers + ids], tf.int32)
+        inputs = rows[:, :numbers], tf.cast(rows[:, numbers : numbers + ids], tf.int32)
+        return self.network(weights | self.network.tables(weights), *inputs, this)
 
     def _run(self, state: Tensor, rows: Tensor, rates: Tensor, place: Tensor) -> list[Tensor]:
         """The new state, and the mean loss. A short block leaves the last rows unused."""
@@ -105,7 +108,7 @@ class Block:
         trained = {n: w for n, w in weights.items() if self.network.weights[n].is_trained}
         with tf.GradientTape() as tape:
             tape.watch(trained)
-            loss = self.loss(self.network(weights, *self._inputs(rows), this), rows)
+            loss = self.loss(self._forward(weights, rows, this), rows)
             penalised = loss + this.penalty
         gradients = tape.gradient(penalised, trained, unconnected_gradients="zero")
         new: list[dict[str, Tensor]] = [{} for _ in parts]

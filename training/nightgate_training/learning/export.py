@@ -31,6 +31,7 @@ def predictions(features: Features, outputs: Tensor) -> Tensor:
 
 
 def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> None:
+    weights = {**weights, **{name: t.numpy() for name, t in network.tables(weights).items()}}
     with tf.Graph().as_default(), v1.Session() as session:
         initial = {name: v1.placeholder(tf.float32, array.shape) for name, array in weights.items()}
         variables = {name: tf.Variable(value, name=name) for name, value in initial.items()}

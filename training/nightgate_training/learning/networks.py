@@ -57,8 +57,12 @@ class Network:
     def __call__(
         self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None = None
     ) -> Tensor:
-        """`numbers` are raw, with NaN for missing."""
+        """`weights` include the tables. `numbers` are raw, with NaN for missing."""
         raise NotImplementedError
+
+    def tables(self, weights: Weights) -> dict[str, Tensor]:
+        """What follows from the weights alone, so that an export can hold it ready."""
+        return {}
 
     @property
     def input_width(self) -> int:
@@ -84,12 +88,16 @@ class Network:
         flags = tf.gather(is_missing, self.flagged, axis=1)
         return tf.where(is_missing, 0.0, scaled), [tf.cast(flags, tf.float32)]
 
-    def number_inputs(self, weights: Weights, numbers: Tensor) -> list[Tensor]:
+    def number_inputs(
+        self, weights: Weights, numbers: Tensor, training: Pass | None
+    ) -> list[Tensor]:
         scaled, flags = self.scaled(numbers)
         return [scaled, *flags]
 
-    def inputs(self, weights: Weights, numbers: Tensor, ids: Tensor) -> Tensor:
-        parts = self.number_inputs(weights, numbers) if self.features.numbers else []
+    def inputs(
+        self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None
+    ) -> Tensor:
+        parts = self.number_inputs(weights, numbers, training) if self.features.numbers else []
         if self.features.ids:
             vectors = tf.gather(weights[EMBEDDINGS], ids)
             parts.append(tf.reshape(vectors, [-1, self.embedded_width]))
@@ -110,7 +118,9 @@ class Linear(Network):
     ) -> Tensor:
         outputs = weights[OUTPUT_BIAS]
         if self.features.numbers:
-            outputs = _dense(weights, "output", joined(self.number_inputs(weights, numbers)))
+            outputs = _dense(
+                weights, "output", joined(self.number_inputs(weights, numbers, training))
+            )
         if self.features.ids:
             outputs += tf.reduce_sum(tf.gather(weights[EMBEDDINGS], ids), axis=1)
         return outputs
@@ -140,7 +150,7 @@ class Dense(Network):
     def __call__(
         self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None = None
     ) -> Tensor:
-        values = self.inputs(weights, numbers, ids)
+        values = self.inputs(weights, numbers, ids, training)
         for salt, name in enumerate(self._layers):
             values = tf.nn.relu(_dense(weights, name, values))
             if training and self.dropout:

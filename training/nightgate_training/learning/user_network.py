@@ -47,7 +47,7 @@ class UserNetwork(Network):
         outputs, updated, penalties = self._model.stateless_call(
             [weights[name] for name in self._trained],
             others,
-            self.inputs(weights, numbers, ids),
+            self.inputs(weights, numbers, ids, training),
             training=training is not None,
             return_losses=True,
         )

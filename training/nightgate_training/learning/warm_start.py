@@ -19,12 +19,22 @@ def warm_weights(
     if not earlier or earlier.schema != features.schema:
         return fresh, f"{cold} its columns or classes differ."
     reader = tf.train.load_checkpoint(str(version / "variables" / "variables"))
-    weights = {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+    weights = {name: reader.get_tensor(name) for name in fresh if reader.has_tensor(name)}
     if EMBEDDINGS in weights:
         weights[EMBEDDINGS] = weights[EMBEDDINGS][_earlier_ids(features, earlier)]
-    if {n: w.shape for n, w in weights.items()} != {n: w.shape for n, w in fresh.items()}:
+    has_more = any(_is_layer(n) and n not in fresh for n in reader.get_variable_to_shape_map())
+    if has_more or _shapes(weights) != _shapes(fresh):
         return fresh, f"{cold} its network has another shape."
     return weights, f"Starting from the weights of version {version.name}."
+
+
+def _is_layer(name: str) -> bool:
+    """An export also holds tables, which follow from its weights."""
+    return name.startswith(("hidden_", "keras"))
+
+
+def _shapes(weights: dict[str, Array]) -> dict[str, tuple[int, ...]]:
+    return {name: weight.shape for name, weight in weights.items()}
 
 
 def _earlier_ids(features: Features, earlier: Features) -> Array:

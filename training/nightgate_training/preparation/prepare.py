@@ -318,7 +318,7 @@ def _with_earlier_scaling(features: Features, earlier: Features) -> Features:
 
     def merged(new: Scaling, old: Scaling) -> Scaling:
         if old.low == old.high:  # It had no effect, so there is no unit to keep.
-            return msgspec.structs.replace(new, has_missing=old.has_missing, knots=old.knots)
+            return msgspec.structs.replace(new, has_missing=old.has_missing)
         return msgspec.structs.replace(old, low=new.low, high=new.high)
 
     return msgspec.structs.replace(

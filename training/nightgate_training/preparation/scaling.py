@@ -6,6 +6,7 @@ from nightgate_core.tensors import Array
 from nightgate_training.features import Scaling
 
 MAX_KNOTS = 49
+MAX_DISCRETE_VALUES, MIN_ROWS_A_VALUE = 128, 20
 _MAX_FLOAT = 1e37  # A difference of two such numbers is still a finite float32.
 _MARGIN = 10  # In ranges. A model may extrapolate this far, and infinity stays finite.
 
@@ -27,18 +28,17 @@ def fit_scaling(cells: Array, *, extrapolates: bool = True) -> Scaling:
     margin = _MARGIN * (high - low)
     low = max(low - margin, -_MAX_FLOAT if extrapolates else values[0])
     high = min(high + margin, _MAX_FLOAT if extrapolates else values[-1])
-    knots = np.unique(((_knots(values).clip(low, high) - centre) / spread).astype(np.float32))
-    return Scaling(float(low), float(high), centre, spread, has_missing, tuple(knots.tolist()))
+    return Scaling(float(low), float(high), centre, spread, has_missing, *_knots(values))
 
 
-def _knots(values: Array) -> Array:
-    """Quantiles, in which a common value counts for less than its rows.
+def _knots(values: Array) -> tuple[tuple[float, ...], bool]:
+    """Every value of a discrete column, or quantiles in which a common one counts for less.
 
     Plain quantiles of a column that is mostly zero would leave no knot for the other values.
     """
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= MAX_KNOTS:
-        return distinct
+    if len(distinct) <= min(MAX_DISCRETE_VALUES, len(values) // MIN_ROWS_A_VALUE):
+        return tuple(distinct.tolist()), True
     mass = np.sqrt(counts).cumsum()
     places = np.searchsorted(mass, np.linspace(mass[0], mass[-1], MAX_KNOTS))
-    return distinct[places]
+    return tuple(np.unique(distinct[places]).tolist()), False
