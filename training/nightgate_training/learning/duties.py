@@ -19,7 +19,6 @@ from nightgate_training.learning.checkpoint import Checkpoint, load_checkpoint
 from nightgate_training.learning.export import predictions, write_export
 from nightgate_training.learning.loop import fit
 from nightgate_training.learning.networks import Dense, Linear, Network
-from nightgate_training.learning.user_network import UserNetwork
 from nightgate_training.learning.warm_start import warm_weights
 from nightgate_training.plan import Plan, Start, Trained
 from nightgate_training.progress import counted
@@ -57,8 +56,12 @@ def perform(start: Start, spool_file: int, tell: Callable[[str], None]) -> Train
 def _network(plan: Plan) -> Network:
     if plan.recipe.model == "linear":
         return Linear(plan.features)
-    kinds = {"auto": Auto, "dnn": Dense}
-    return kinds.get(plan.recipe.model, UserNetwork)(plan.features, plan.recipe)
+    if kind := {"auto": Auto, "dnn": Dense}.get(plan.recipe.model):
+        return kind(plan.features, plan.recipe)
+
+    from nightgate_training.learning.user_network import UserNetwork  # Keras is slow to load.
+
+    return UserNetwork(plan.features, plan.recipe)
 
 
 def _lead(

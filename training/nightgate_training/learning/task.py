@@ -1,15 +1,33 @@
 """The process that runs TensorFlow for one task. It lives no longer than its parent."""
 
+import contextlib
+import gc
 import os
 import queue
 import signal
 import socket
 import sys
 import threading
+from collections.abc import Iterator
 
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_training.cluster.link import Link, LinkLost
 from nightgate_training.plan import Failure, Message, Progress, Ready, Start
+
+_OPTIONAL_TO_TENSORFLOW = ("keras", "scipy", "pandas", "h5py")
+
+
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """TensorFlow loads these if it can, which doubles the time it takes to start."""
+    hidden = [name for name in _OPTIONAL_TO_TENSORFLOW if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+    for name in hidden:
+        del sys.modules[name]
 
 
 def main() -> None:
@@ -24,7 +42,8 @@ def main() -> None:
 
     link.listen(deliver)
 
-    import tensorflow as tf
+    with _quick_imports():
+        import tensorflow as tf
 
     from nightgate_training.learning.duties import perform
 
