@@ -24,6 +24,7 @@ _WANTS_INT64 = re.compile(r"Key: (.+?)(?:, Index: \d+)?\.\s+Data types.*xpected 
 
 class Scorer:
     def __init__(self, path: Path) -> None:
+        self.path = path
         self.manifest = read_manifest(path)
         self.model = Model(path)
         self.signature = self.model.signature()

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         if not rows:
             answers = answer_names(scorer.manifest.schema) if scorer.manifest else []
             output.write(csv_header([*arguments.keep, *(answers or scorer.signature.outputs)]))
-    print_notes([*table.notes, f"Scored with {path}."])
+    print_notes([*inputs.notes, f"Scored with {path}."])
     if arguments.output:
         print_written(arguments, rows, table.dropped_rows, model=str(path))
     return 0

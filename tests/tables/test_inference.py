@@ -31,6 +31,7 @@ def table(write):
         ("weight", [f"{row % 9} kg" for row in ROWS], "category", "has units"),
         ("fee", [f"{'$€'[row % 2]}{row % 9}" for row in ROWS], "category", "several currencies"),
         ("day", [f"2024-03-{row % 28 + 1:02}" for row in ROWS], "date", ""),
+        ("day", [f"{row % 28 + 1}.3.2024" for row in ROWS], "date", "Requests to a server"),
         ("order", [f"A-{row}" for row in ROWS], None, "nearly every row has its own value"),
         ("user_id", [row * 7919 % 100_003 for row in ROWS], None, "has its own value"),
         ("n", list(ROWS), None, "it numbers the rows"),

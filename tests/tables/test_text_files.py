@@ -67,6 +67,8 @@ FORMS = {
     "trailing delimiters": CLEAN.replace("\n", ",,\n"),
     "title": "Sales report\nExported 2024-12-06\n\n" + CLEAN,
     "padded title": "Sales report,,,\n,,,\n" + CLEAN,
+    "a rule under the header": f"{HEADER}\n----,-----,-------,----\n{BODY}",
+    "blank units": f"{HEADER}\n,-,,-\n{BODY}",
     "repeated header": CLEAN.replace("Rome", HEADER + "\nRome"),
     "decomposed accents": CLEAN.replace("ã", "a\u0303"),
     "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
@@ -81,6 +83,9 @@ FORMS = {
     "month first": with_dates("1/31/24", "2/1/24", "12/5/24"),
     "dotted dates": with_dates("31.01.2024", "01.02.2024", "5.12.2024"),
     "month names": with_dates("31-Jan-2024", '"February 1, 2024"', "5 Dec 2024"),
+    "weekdays": with_dates('"Wed, 31 Jan 2024"', "Thursday February 1st 2024", "5th Dec 2024"),
+    "short dotted dates": with_dates("31.01.24", "01.02.24", "05.12.24"),
+    "East Asian dates": with_dates("2024年1月31日", "2024年02月01日", "2024년 12월 5일"),
     "midnight": with_dates("2024-01-31 00:00:00", "2024/02/01 12:00 AM", "2024-12-05T00:00Z"),
     **{f"missing {w}": each_cell(lambda cell, w=w: cell or f" {w}") for w in MISSING_SPELLINGS},
 }
@@ -142,6 +147,11 @@ def test_an_unclear_date_is_not_guessed_unless_another_file_settles_it(write, re
     assert read(path, later)["day"] == ["2024-02-01", "2024-02-13"]
 
 
+def test_a_spreadsheets_day_number_is_not_taken_for_a_date(write, read):
+    with pytest.raises(InputError, match=r"line 2, column 'sold on': '45322' .* counts days"):
+        read(write(with_dates("45322", "45323", "45631")), columns=COLUMNS)
+
+
 def test_padded_na_an_empty_cell_and_a_late_fraction(write, read):
     cells = [str(row % 9) for row in range(6000)]
     cells[10], cells[20], cells[5000] = " NA", "", "1.5"
@@ -175,7 +185,7 @@ def test_a_bad_row_is_named_or_counted(write, read, monkeypatch, line, fault, ch
     table = open_table([path], ReadOptions(skip_bad_rows=True))
     assert sum(map(len, table.batches(COLUMNS))) == 9
     assert table.dropped_rows == 1
-    assert "skipped 1 line(s) above the table" in table.notes[0]
+    assert "skipped 1 line(s) above the data" in table.notes[0]
     assert "left out 1 row(s) as unreadable, such as line 10" in table.notes[1]
 
 

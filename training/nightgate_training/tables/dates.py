@@ -12,13 +12,16 @@ _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?$"
 )
-_YEAR_FIRST = r"^(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _CLEAR_FORMS = (
-    _YEAR_FIRST,
+    r"^(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
     r"^(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
-    rf"^(?P<day>\d\d?)\.?[- ]{_MONTH},?[- ]{_YEAR}",
-    rf"^{_MONTH} (?P<day>\d\d?),? {_YEAR}",
+    rf"^{_WEEKDAY}{_DAY}[- ]{_MONTH},?[- ]{_YEAR}",
+    rf"^{_WEEKDAY}{_MONTH} {_DAY},? {_YEAR}",
     r"^(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",  # Nobody puts the month first with dots.
+    r"^(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+    r"^(?P<year>\d{4})[年년] ?(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)[日일]",
 )
 _ORDERED_FORMS = {
     "dmy": rf"^(?P<day>\d\d?)[-/](?P<month>\d\d?)[-/]{_YEAR}",

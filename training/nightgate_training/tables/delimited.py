@@ -41,7 +41,7 @@ class DelimitedSource(Source):
             raise InputError(f"{self.path} is not a text table: {error}.") from error
         if layout.titles:
             self.notes.append(
-                f"{self.path}: skipped {len(layout.titles)} line(s) above the table, "
+                f"{self.path}: skipped {len(layout.titles)} line(s) above the data, "
                 f"starting with {shown(layout.titles[0])}."
             )
         self.may_group_with_points = layout.delimiter == ";"

@@ -53,7 +53,7 @@ def read_evidence(
     is_numeric = task == "regression" or (not task and all(c.kind == "number" for c in guessed))
     kind: Literal["number", "category"] = "number" if is_numeric else "category"
     frame, answers, rows = _sample(inputs, [Column(name, kind) for name in names])
-    notes = table.notes
+    notes = inputs.notes
     if rows > len(frame):
         notes.append(f"Judged on a sample of {len(frame):,} of the {rows:,} rows.")
     columns = inputs.tensors(frame)

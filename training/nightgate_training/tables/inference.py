@@ -48,11 +48,22 @@ def guess(name: str, text: pl.Series, *, is_label: bool = False) -> Guess:
         return _guess_numeric(name, values, numbers, is_label=is_label)
     head = values.head(1000)
     if max(dates.as_dates(head, order).count() for order in ("dmy", "mdy")) * 2 > len(head):
-        return Guess(Column(name, "date"))
+        return Guess(Column(name, "date"), _date_note(name, head))
     if values.str.contains(_NUMBER_WITH_UNIT).sum() * 2 > len(values):
         note = f"{shown(name)} has units in its cells, such as {shown(values[0])}, so it is text."
         return _category(name, text, f"{note} Remove them to have it read as numbers.")
     return _category(name, text)
+
+
+def _date_note(name: str, text: pl.Series) -> str:
+    """Other spellings are understood in files alone."""
+    others = text.filter(~text.str.contains(r"^\d{4}-\d\d-\d\d"))
+    if others.is_empty():
+        return ""
+    return (
+        f"{shown(name)} has dates such as {shown(others[0])}. "
+        "Requests to a server must spell them as 2024-01-31 or 2024-01-31T09:30:00."
+    )
 
 
 def _vector_width(values: pl.Series) -> int | None:

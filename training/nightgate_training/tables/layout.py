@@ -15,6 +15,7 @@ from nightgate_training.tables.source import listed, shown
 # On a tie the earlier wins: in `1,5;2,5` the commas mark decimals.
 _DELIMITERS = "\t;,|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_RULE = re.compile(r"[-=\u2013\u2014]+")
 _VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/ T-]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -77,7 +78,13 @@ def find_layout(lines: Sequence[str], options: ReadOptions, file: str) -> Layout
             f"{file}, line {rows[start].first_line}: more than one column is named "
             f"{listed(repeated)}. Rename them, or say where the header is with --skip-lines."
         )
-    titles = tuple(lines[row.first_line - 1].strip() for row in rows[:start])
+    skipped_rows = list(rows[:start])
+    # Dashes under the header are a rule, or the units of columns that have none.
+    below = next((row for row in rows if row.first_line > end), None)
+    if below and below.filled > 1 and _RULE.fullmatch("".join(below.cells)):
+        skipped_rows.append(below)
+        end = below.last_line
+    titles = tuple(lines[row.first_line - 1].strip() for row in skipped_rows)
     return Layout(delimiter, names, max(width, len(names)), end, titles)
 
 

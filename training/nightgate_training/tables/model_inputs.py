@@ -11,11 +11,13 @@ from nightgate_core.schema import Column
 from nightgate_core.scoring import Scorer
 from nightgate_core.tensors import Tensors
 from nightgate_proto.tensor_pb2 import DT_STRING
+from nightgate_training.features import read_features
 from nightgate_training.read_options import Kind
 from nightgate_training.tables.arrays import to_array
 from nightgate_training.tables.reading import View
 from nightgate_training.tables.source import listed, shown
 from nightgate_training.tables.table import Table
+from nightgate_training.tables.unseen import Unseen
 
 
 class ModelInputs:
@@ -27,6 +29,7 @@ class ModelInputs:
         self.table = table
         self.is_native = bool(manifest and manifest.native)
         self._spellings = manifest.spellings if manifest else {}
+        self._unseen = Unseen(read_features(scorer.path) if self.is_native else None)
         self.columns = (
             manifest.schema.columns
             if manifest
@@ -37,11 +40,19 @@ class ModelInputs:
         """The model's columns, and those `beside` them."""
         # Only our own exports are known to take "" for every spelling of a missing value.
         own = View(self.columns, () if self.is_native else [c.name for c in self.columns])
-        return self.table.views([own, View(beside, [column.name for column in beside])])
+        for frame, others in self.table.views([own, View(beside, [c.name for c in beside])]):
+            respelled = pl.DataFrame(list(map(self._respelled, frame)))
+            self._unseen.add(respelled)
+            yield respelled, others
+
+    @property
+    def notes(self) -> list[str]:
+        """Show these after a whole pass."""
+        return [*self.table.notes, *self._unseen.notes]
 
     def tensors(self, frame: pl.DataFrame) -> Tensors:
         precision = np.float32 if self.is_native else np.float64
-        return {cells.name: to_array(self._respelled(cells), precision) for cells in frame}
+        return {cells.name: to_array(cells, precision) for cells in frame}
 
     def _respelled(self, cells: pl.Series) -> pl.Series:
         """A file's 7 finds the category "007", as a JSON request's does."""

@@ -159,6 +159,11 @@ class FileReader:
         wanted = f"list of {column.width} numbers" if column.width else column.kind
         if wanted == "number" and pl.Series([value]).cast(pl.Float64, strict=False).count():
             wanted = "finite number that float32 can hold, under this file's decimal mark"
+        if wanted == "date" and value.replace(".", "", 1).isdecimal():
+            return InputError(
+                f"{self._at(place, column.name)}: {shown(value)} is not a date. If it counts days "
+                f"or seconds, as a spreadsheet does, save the column as dates. {SKIP_ADVICE}"
+            )
         word = shlex.quote(value) if value.isprintable() and len(value) <= 30 else "WORD"
         return InputError(
             f"{self._at(place, column.name)}: {shown(value)} is not a {wanted}. Correct it, or "
