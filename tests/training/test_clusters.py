@@ -117,7 +117,8 @@ def test_a_local_cluster_cannot_be_reached_from_another_host(hosts, start, base,
     def accepted(host, address):
         code = (
             "import socket, sys\n"
-            "print(sum(not socket.socket().connect_ex((sys.argv[1], int(p))) for p in sys.argv[2:]))"
+            "_, host, *ports = sys.argv\n"
+            "print(sum(not socket.socket().connect_ex((host, int(p))) for p in ports))"
         )
         return int(subprocess.check_output([*host, sys.executable, "-c", code, address, *ports]))
 
