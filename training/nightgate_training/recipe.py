@@ -8,7 +8,7 @@ from nightgate_training.features import Features
 from nightgate_training.settings import Learning, OptimizerName, ScheduleName
 
 # Adam's rate for each kind of model, and what the other optimizers need in proportion.
-_ADAM_RATES = {"auto": 0.003, "linear": 0.02, "dnn": 0.003}
+_ADAM_RATES = {"auto": 0.015, "linear": 0.02, "dnn": 0.003}
 _OTHER_RATES = {"adagrad": 0.1, "ftrl": 0.1, "sgd": 0.05}
 _MAX_SYNC_STEPS = 64  # Beyond this, an exchange costs nothing more to speak of.
 _MAX_BLOCK_CELLS = 8_000_000
@@ -16,6 +16,8 @@ _MIN_EVALUATION_STEPS, _MAX_EVALUATION_ROWS = 32, 500_000
 # Training that stops by itself sees at most this many rows, or this many passes of a large table.
 _MAX_ROWS_SEEN, _MIN_EPOCHS = 3_000_000, 3
 _MAX_STEPS = 20_000
+_AUTO_EPOCHS, _MIN_AUTO_STEPS = 80, 1000
+_FEW_OUTPUTS = 8
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -41,20 +43,20 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
     batch_size = learning.batch_size or _batch_size(rows, features)
     batch_size = workers * math.ceil(min(batch_size, max(rows, 32)) / workers)
     exact = learning.max_steps or math.ceil((learning.epochs or 0) * rows / batch_size)
-    most = max(min(_MAX_ROWS_SEEN // batch_size, _MAX_STEPS), _MIN_EPOCHS * rows // batch_size, 1)
-    steps = exact or most
+    is_auto = learning.model == "auto"
+    steps = exact or _most_steps(rows, batch_size, is_auto=is_auto)
     between = max(min(rows, _MAX_EVALUATION_ROWS) // batch_size, _MIN_EVALUATION_STEPS)
     # Workers drift apart between exchanges, which a short run has no time to make up for.
     sync_steps = learning.sync_steps or min(between // 2, _MAX_SYNC_STEPS, steps // 16)
     block_limit = _MAX_BLOCK_CELLS * workers // (batch_size * features.row_width)
     sync_steps = max(min(sync_steps, block_limit, steps), 1)
-    decays = learning.decay_steps or learning.staircase
-    schedule = learning.schedule or (
-        "exponential" if decays else "cosine" if exact and not learning.decay_rate else "plateau"
-    )
+    evaluation_steps = sync_steps * max(between // sync_steps, 1)
+    schedule = _schedule(learning, has_horizon=bool(exact) or is_auto)
+    # Much of a cosine's gain comes late, so only a long drought ends it.
+    patience = max(steps // evaluation_steps // 3, 4) if schedule == "cosine" else 4
     return Recipe(
         model=learning.model,
-        hidden_units=learning.hidden_units or _hidden_units(learning.model, rows),
+        hidden_units=learning.hidden_units or _hidden_units(learning.model, features),
         optimizer=learning.optimizer,
         learning_rate=learning.learning_rate
         or _OTHER_RATES.get(learning.optimizer)
@@ -67,8 +69,8 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
         batch_size=batch_size,
         steps=steps,
         stops_early=not exact or learning.patience is not None,
-        patience=learning.patience or 4,
-        evaluation_steps=sync_steps * max(between // sync_steps, 1),
+        patience=learning.patience or patience,
+        evaluation_steps=evaluation_steps,
         sync_steps=sync_steps,
         seed=learning.seed,
     )
@@ -80,7 +82,23 @@ def _batch_size(rows: int, features: Features) -> int:
     return min(max(1 << round(math.log2(wanted)), 32), 4096)
 
 
-def _hidden_units(model: str, rows: int) -> tuple[int, ...]:
-    if model == "auto":
-        return (256, 128) if rows >= 2000 else (128, 64)
-    return (128, 64) if model == "dnn" else ()
+def _most_steps(rows: int, batch_size: int, *, is_auto: bool) -> int:
+    most = min(_MAX_ROWS_SEEN // batch_size, _MAX_STEPS)
+    if is_auto:
+        most = min(most, max(_AUTO_EPOCHS * rows // batch_size, _MIN_AUTO_STEPS))
+    return max(most, _MIN_EPOCHS * rows // batch_size, 1)
+
+
+def _schedule(learning: Learning, *, has_horizon: bool) -> ScheduleName:
+    if learning.schedule:
+        return learning.schedule
+    if learning.decay_steps or learning.staircase:
+        return "exponential"
+    return "cosine" if has_horizon and not learning.decay_rate else "plateau"
+
+
+def _hidden_units(model: str, features: Features) -> tuple[int, ...]:
+    """Every request pays for each unit, and wider layers gained little on validation rows."""
+    if model == "auto" and features.outputs > _FEW_OUTPUTS:
+        return (192, 128)
+    return (128, 64) if model in ("auto", "dnn") else ()

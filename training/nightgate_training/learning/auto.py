@@ -10,11 +10,10 @@ from nightgate_training.recipe import Recipe
 
 _MAX_CURVE_WIDTH = 8
 _MAX_CURVES_WIDTH = 256  # A wide table gets narrower curves, which bounds the first layer.
-_EMBEDDING_DECAY = 0.3
 
 
 class Auto(Dense):
-    dropout = 0.1
+    input_dropout, dropout = 0.1, 0.15
     weight_decay = 0.1
 
     def __init__(self, features: Features, recipe: Recipe) -> None:
@@ -25,7 +24,7 @@ class Auto(Dense):
         super().__init__(features, recipe)
         self.weights |= self._curves.weights if self._curves else {}
         if plain := self.weights.get(EMBEDDINGS):
-            self.weights[EMBEDDINGS] = dataclasses.replace(plain, decay=_EMBEDDING_DECAY)
+            self.weights[EMBEDDINGS] = dataclasses.replace(plain, decay=self.weight_decay)
 
     @property
     def input_width(self) -> int:

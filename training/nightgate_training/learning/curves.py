@@ -17,8 +17,8 @@ from nightgate_training.learning.optimizers import Tensor
 _TREND, _BENDS, _SPIKES = "curves/trend", "curves/bends", "curves/spikes"
 _STARTS, _SLOPES = "curves/starts", "curves/slopes"
 # How fast bends and spikes are learned, beside the trend. Slower ones fit less noise.
-_BEND_PACE, _SPIKE_PACE = 0.1, 0.3
-_DECAY = 0.3
+_BEND_PACE, _SPIKE_PACE = 0.15, 0.2
+_DECAY = 0.1
 _SOFT_LIMIT = 3  # In standard deviations.
 _MIN_GAP = 1e-30  # Its inverse is still a float32.
 

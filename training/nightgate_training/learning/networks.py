@@ -129,7 +129,7 @@ class Linear(Network):
 class Dense(Network):
     """Fully connected layers with ReLU."""
 
-    dropout = 0.0
+    input_dropout = dropout = 0.0
     weight_decay = 0.0
 
     def __init__(self, features: Features, recipe: Recipe) -> None:
@@ -151,6 +151,8 @@ class Dense(Network):
         self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None = None
     ) -> Tensor:
         values = self.inputs(weights, numbers, ids, training)
+        if training and self.input_dropout:
+            values = dropped_out(values, self.input_dropout, training.seed, len(self._layers))
         for salt, name in enumerate(self._layers):
             values = tf.nn.relu(_dense(weights, name, values))
             if training and self.dropout:

@@ -1,12 +1,14 @@
 """Fits the scaling of each number to a sample of the training rows."""
 
+import math
+
 import numpy as np
 
 from nightgate_core.tensors import Array
 from nightgate_training.features import Scaling
 
-MAX_KNOTS = 49
-MAX_DISCRETE_VALUES, MIN_ROWS_A_VALUE = 128, 20
+MAX_KNOTS = 128
+MIN_ROWS_A_VALUE = 20  # In a discrete column, on average.
 _MAX_FLOAT = 1e37  # A difference of two such numbers is still a finite float32.
 _MARGIN = 10  # In ranges. A model may extrapolate this far, and infinity stays finite.
 
@@ -37,8 +39,9 @@ def _knots(values: Array) -> tuple[tuple[float, ...], bool]:
     Plain quantiles of a column that is mostly zero would leave no knot for the other values.
     """
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) <= min(MAX_DISCRETE_VALUES, len(values) // MIN_ROWS_A_VALUE):
+    if len(distinct) <= min(MAX_KNOTS, len(values) // MIN_ROWS_A_VALUE):
         return tuple(distinct.tolist()), True
+    count = min(max(math.isqrt(len(values)), 2), MAX_KNOTS)
     mass = np.sqrt(counts).cumsum()
-    places = np.searchsorted(mass, np.linspace(mass[0], mass[-1], MAX_KNOTS))
+    places = np.searchsorted(mass, np.linspace(mass[0], mass[-1], count))
     return tuple(np.unique(distinct[places]).tolist()), False
