@@ -1,6 +1,5 @@
 """Lasting verdicts and people's choices. Each is a file that is written once and never changed."""
 
-import os
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +10,10 @@ from msgspec import Struct
 
 from nightgate_core.errors import NightgateError
 from nightgate_core.files import write_atomically
+from nightgate_core.formats import decode_stored
 from nightgate_core.verdict import Finding
+
+FORMAT = 1
 
 Action = Literal["accepted", "held", "refused", "rolled_back", "promoted", "pinned", "unpinned"]
 BLOCKING: tuple[Action, ...] = ("held", "refused", "rolled_back")
@@ -21,7 +23,7 @@ _GRAVITY = {"held": 1, "accepted": 2, "refused": 3, "rolled_back": 3}
 
 
 class Decision(Struct, frozen=True, kw_only=True):
-    format: int = 1
+    format: int = FORMAT
     action: Action
     version: int
     digest: str
@@ -42,7 +44,7 @@ class DecisionLog:
 
     def read(self) -> list[Decision]:
         for folder in self.folders:
-            for path in folder.iterdir() if os.access(folder, os.X_OK) else ():
+            for path in _listed(folder, is_shared=folder is self.folders[0]):
                 if path.name not in self._known and _is_decision(path.name):
                     self._known[path.name] = _read(path)
         return sorted(self._known.values(), key=lambda decision: decision.time)
@@ -65,13 +67,24 @@ class DecisionLog:
         raise failure
 
 
+def _listed(folder: Path, *, is_shared: bool) -> list[Path]:
+    try:
+        return list(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except PermissionError:
+        if is_shared:  # To pass over it would be to serve what others have rolled back.
+            raise
+        return []
+
+
 def _is_decision(name: str) -> bool:
     return name.endswith(".json") and not name.startswith(".")
 
 
 def _read(path: Path) -> Decision:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Decision)
+        return decode_stored(path.read_bytes(), Decision, str(path), newest_format=FORMAT)
     except msgspec.DecodeError as error:
         raise NightgateError(f"{path} is damaged ({error}). Restore or delete it.") from error
 

@@ -1,5 +1,6 @@
 """`BASE/gate.toml`: one model's limits, which the trainer and every server follow."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -23,6 +24,11 @@ class Bounds(Struct, frozen=True, forbid_unknown_fields=True):
     min: float | None = None
     max: float | None = None
 
+    def __post_init__(self) -> None:
+        for low, high in ((self.min_mean, self.max_mean), (self.min, self.max)):
+            if not (-math.inf if low is None else low) <= (math.inf if high is None else high):
+                raise ValueError(f"No value lies between the bounds {low} and {high}")
+
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     sanity: Mode | None = None  # Overrides the server's --sanity.
@@ -39,7 +45,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     min_spread_ratio: Share = 0.05
     max_logit_shift: Positive = 2.5  # Retrains move by less than 1; real faults, by more than 4.
     max_scale_ratio: Ratio = 3.0
-    min_slope: float = 0.35  # A sound retrain follows the incumbent with a slope near 1.
+    min_slope: Annotated[float, Meta(le=1)] = 0.35  # A sound retrain has a slope near 1.
 
     # After switching.
     rollback_rows: Rows = 200  # Fewer broken rows than this, among healthy ones, are oddities.

@@ -11,6 +11,7 @@ from msgspec import Struct
 from nightgate_core.distribution import Distribution
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.files import Checksum, checksum, files_under
+from nightgate_core.formats import decode_stored
 from nightgate_core.schema import Schema
 from nightgate_core.sketch import Summary
 from nightgate_core.verdict import Verdict
@@ -63,23 +64,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return digest_of(self.checksums)
 
 
-class _Format(Struct):
-    format: int
-
-
 def read_manifest(version: Path) -> Manifest | None:
     try:
         content = (version / MANIFEST_FILE).read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
     try:
-        if (found := msgspec.json.decode(content, type=_Format).format) > FORMAT:
-            raise StatusError(
-                Code.FAILED_PRECONDITION,
-                f"{MANIFEST_FILE} has format {found}, and this release reads up to {FORMAT}. "
-                "Upgrade nightgate.",
-            )
-        return msgspec.json.decode(content, type=Manifest)
+        return decode_stored(content, Manifest, MANIFEST_FILE, newest_format=FORMAT)
     except msgspec.DecodeError as error:
         raise StatusError(Code.DATA_LOSS, f"{MANIFEST_FILE} is damaged: {error}.") from error
 

@@ -1,7 +1,9 @@
 """Tells a chat channel or a pager, by posting JSON."""
 
+import contextlib
 import html
 import http.client
+import re
 import time
 import urllib.request
 from collections.abc import Mapping
@@ -16,9 +18,16 @@ RETRY_AFTER_SECONDS = (1, 4, 15)
 
 
 def check_url(url: str) -> str:
-    if urlsplit(url).scheme not in ("http", "https"):
-        raise InputError("The webhook must be an http:// or https:// URL.")
-    return url
+    """Refuses now what would fail at the first alert, with an error that quotes the URL."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        is_plain = re.fullmatch(r"[!-~]+", url) and parts.username is None
+        if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise InputError(
+        "The webhook must be an http:// or https:// URL with a host, and with no user name. "
+        "Percent-encode any spaces and letters outside ASCII."
+    )
 
 
 def post(url: str, text: str, details: Mapping[str, object]) -> None:
@@ -30,7 +39,7 @@ def post(url: str, text: str, details: Mapping[str, object]) -> None:
         try:
             urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()
             return
-        except (OSError, http.client.HTTPException) as error:
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
             if pause is None:
                 raise NightgateError(f"The webhook failed: {error}") from error
             time.sleep(pause)

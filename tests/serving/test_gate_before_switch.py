@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 
 import numpy as np
 import pytest
@@ -129,13 +131,36 @@ def test_other_kinds_of_model_pass_when_sound_and_are_refused_when_broken(tmp_pa
 
 
 def test_a_version_that_takes_single_rows_but_not_a_batch_is_refused(base):
-    def one_at_a_time(x):
-        return {"y": tf.reshape(tf.sigmoid(tf.linalg.matvec(x, models.WEIGHTS)), [1])}
+    def place(version, finish):
+        def serve(x):
+            return {"y": finish(tf.sigmoid(tf.linalg.matvec(x, models.WEIGHTS)))}
+
+        models.place(models.export(serving_default=(serve, MATRIX)), base, version)
 
     with Server(base) as server:
         server.predict("m", models.rows(50))
-        models.place(models.export(serving_default=(one_at_a_time, MATRIX)), base, 2)
+        # A reshape to [1] would not do: TensorFlow optimises it away, and batches then work.
+        place(2, lambda y: tf.gather(y[:1], tf.range(tf.size(y))))
+        place(3, lambda y: y[:1])
         assert "fails on 1 of" in server.wait_for_verdict("m", 2, "refused")["reason"]
+        assert "one answer for each row" in server.wait_for_verdict("m", 3, "refused")["reason"]
+
+
+def test_a_replica_replays_its_own_rows_although_another_accepted_the_version(base):
+    with Server(base) as quiet, Server(base) as busy:
+        quiet.predict("m", models.rows(50))
+        busy.predict("m", models.rows(50) + models.rows(5, unusual=True))
+        (manager,) = busy.pids("manager")
+        os.kill(manager, signal.SIGSTOP)
+        try:
+            models.place(models.logistic(fault="nan"), base, 2)
+            quiet.wait_until_live("m", 2)
+        finally:
+            os.kill(manager, signal.SIGCONT)
+
+        assert "NaN" in busy.wait_for_verdict("m", 2, "refused")["reason"]
+        assert [event["version"] for event in busy.events("live")] == [1]
+        quiet.wait_until_live("m", 1)
 
 
 def test_a_random_model_is_not_blamed_for_differing(tmp_path):

@@ -14,6 +14,7 @@ import numpy as np
 
 from nightgate_core import webhook
 from nightgate_core.errors import NightgateError
+from nightgate_core.limits import read_limits
 from nightgate_core.publishing import Outcome, publish
 from nightgate_core.store import Store, Version
 from nightgate_training.cluster.crew import Crew, TaskLost
@@ -86,6 +87,7 @@ class _Run:
         settings, workspace = self._settings, self._workspace
         snapshot = Snapshot(settings)
         snapshot.require_fresh()
+        read_limits(self._store.base)  # A misspelt limit should not cost a night of training.
         with workspace.locked():
             remove_abandoned_exports(self._store)
             data = snapshot.data_fingerprint()

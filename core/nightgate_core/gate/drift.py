@@ -77,7 +77,11 @@ class DriftWindow:
         flat = []
         for name, cells in self.latest(SHORT_WINDOW_ROWS).items():
             finite, reference = cells[np.isfinite(cells)], (self.reference or {}).get(name)
-            usually_flat = reference and reference.quantile(0.05) == reference.quantile(0.95)
-            if len(finite) and is_flat(finite[:, None]) and not usually_flat:
+            usual = [[reference.quantile(0.05)], [reference.quantile(0.95)]] if reference else []
+            if (
+                len(finite)
+                and is_flat(finite[:, None])
+                and not (usual and is_flat(np.array(usual)))
+            ):
                 flat.append(name)
         return flat

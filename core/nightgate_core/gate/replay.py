@@ -6,7 +6,7 @@ labels, and each version's own usual outputs, decide who takes the blame.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nightgate_core.distribution import Distribution, distance
 from nightgate_core.gate.agreement import MAX_LABEL_VALUES, Outputs, are_probabilities
 from nightgate_core.gate.bounds import judge_bounds
 from nightgate_core.limits import Limits
+from nightgate_core.manifest import Manifest
 from nightgate_core.rows import take
 from nightgate_core.sketch import series, summarise
 from nightgate_core.tensors import Array, Tensors, is_float
@@ -55,6 +56,23 @@ class Match:
     column_names: Sequence[str] = ()
     candidate_usual: Mapping[str, Distribution] | None = None
     incumbent_usual: Mapping[str, Distribution] | None = None
+
+    def informed_by(
+        self, ours: Manifest | None, theirs: Manifest | None, their_digest: str | None
+    ) -> "Match":
+        """Adds what the manifests of the candidate and of the incumbent tell."""
+        match = replace(
+            self,
+            vouched=self.vouched or bool(ours and their_digest in ours.matches),
+            column_names=manifest.schema.output_columns if (manifest := ours or theirs) else (),
+        )
+        if not (ours and theirs and ours.schema.columns == theirs.schema.columns):
+            return match
+        return replace(
+            match,
+            candidate_usual=ours.output_distributions,
+            incumbent_usual=theirs.output_distributions,
+        )
 
     def has_moved(self, outputs: Tensors, usual: Mapping[str, Distribution] | None) -> bool:
         columns = series(outputs, self.column_names)

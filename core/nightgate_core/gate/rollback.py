@@ -1,14 +1,13 @@
 """After a switch: decides from a stream of replayed rows whether only the new version broke."""
 
 import dataclasses
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 
 import numpy as np
 
-from nightgate_core.distribution import Distribution, describe
+from nightgate_core.gate.baseline import Baseline
 from nightgate_core.gate.replay import DISAGREEMENTS, Match, Pairs, judge_replay, judge_rows
-from nightgate_core.gate.statistics import logit
 from nightgate_core.limits import Bounds
 from nightgate_core.rows import join
 from nightgate_core.sketch import series
@@ -17,6 +16,9 @@ from nightgate_core.verdict import Finding, Verdict, finding
 
 SHORT_WINDOW_ROWS = 500  # For faults of all the traffic, which should show quickly.
 LONG_WINDOW_ROWS = 10_000  # For faults of a small part of it.
+# Rarer faults add up in a tally, from which every thousand rows take one away.
+_FORGIVEN_SHARE, _TALLY_TIMES = 0.001, 3
+_TALLIED = {"failures": "fails", "finite": "gives NaN or infinity", "segment": "is stuck"}
 _MAX_WINDOW_BYTES = 32 << 20
 _MIN_BASELINE_ROWS = 100
 
@@ -36,31 +38,31 @@ class RollbackJudge:
 
     def __init__(self, match: Match) -> None:
         self._match = match
-        self._published = match.candidate_usual or {}
-        self._has_baseline = False
+        self._baselines: dict[str, Baseline] | None = None
         self._window: deque[Pairs] = deque()
         self._rows = self._bytes = 0
+        self._tallies = dict.fromkeys(_TALLIED, 0.0)
 
     def judge(self, fresh: Pairs) -> Verdict:
         self._slide(fresh)
-        long, short = join_pairs(list(self._window)), self._latest()
-        limits = self._match.limits
+        long, match = join_pairs(list(self._window)), self._match
+        limits = match.limits
         tolerated = min(max(limits.min_rows - 1, long.rows // 2), limits.rollback_rows - 1)
-        if not self._has_baseline:
-            verdict = judge_replay(long, self._match, tolerated_rows=tolerated)
+        if self._baselines is None:
+            verdict = judge_replay(long, match, tolerated_rows=tolerated)
             if not verdict.refused and long.answered >= _MIN_BASELINE_ROWS:
                 self._learn_usual(long)
             return verdict
-        long = dataclasses.replace(self._calm(long), failed=long.failed, failure=long.failure)
+        calm, fresh = self._calm(long), self._calm(fresh)
+        stuck = {name: usual.stuck(*columns) for name, usual, *columns in self._columns(calm)}
         findings = [
-            *judge_rows(long, self._match, tolerated),
-            *self._judge_segments(long, tolerated),
-            *self._judge_whole(self._calm(short)),
+            *judge_rows(calm, match, tolerated),
+            *self._judge_segments(calm, stuck, tolerated, self._unusual_rows(long)),
+            *self._judge_whole(self._calm(self._latest())),
+            *self._judge_tallies(fresh, stuck),
         ]
-        findings = [found for found in findings if found.check not in self._match.waived]
-        passed = (
-            f"Sound beside {self._match.incumbent_name} on {self._rows:,} recent distinct rows."
-        )
+        findings = [found for found in findings if found.check not in match.waived]
+        passed = f"Sound beside {match.incumbent_name} on {self._rows:,} recent distinct rows."
         return Verdict.of(findings, if_passed=passed)
 
     def _slide(self, fresh: Pairs) -> None:
@@ -83,24 +85,42 @@ class RollbackJudge:
         return join_pairs(parts).only(slice(-SHORT_WINDOW_ROWS, None))
 
     def _learn_usual(self, pairs: Pairs) -> None:
-        ours, theirs = (
-            {name: describe(values) for name, values in self._series(outputs).items()}
-            for outputs in (pairs.candidate, pairs.incumbent)
+        published = self._match.candidate_usual or {}
+        self._baselines = baselines = {
+            name: baseline
+            for name, ours, theirs in self._series(pairs)
+            if (baseline := Baseline.learn(ours, theirs, published.get(name)))
+        }
+        self._match = dataclasses.replace(
+            self._match,
+            candidate_usual={name: usual.ours for name, usual in baselines.items()},
+            incumbent_usual={name: usual.theirs for name, usual in baselines.items()},
         )
-        self._match = dataclasses.replace(self._match, candidate_usual=ours, incumbent_usual=theirs)
-        self._has_baseline = True
 
-    def _series(self, outputs: dict[str, Array]) -> dict[str, Array]:
-        return series(outputs, self._match.column_names)
+    def _series(self, pairs: Pairs) -> list[tuple[str, Array, Array]]:
+        names = self._match.column_names
+        ours, theirs = series(pairs.candidate, names), series(pairs.incumbent, names)
+        return [(name, ours[name], theirs[name]) for name in ours if name in theirs]
+
+    def _columns(self, pairs: Pairs) -> list[tuple[str, Baseline, Array, Array]]:
+        known = self._baselines or {}
+        return [
+            (n, known[n], ours, theirs) for n, ours, theirs in self._series(pairs) if n in known
+        ]
 
     def _calm(self, pairs: Pairs) -> Pairs:
-        """Without the rows that drive the previous version to an extreme: they upset both."""
         upset = np.zeros(pairs.answered, bool)
-        for name, values in self._series(pairs.incumbent).items():
-            usual = (self._match.incumbent_usual or {}).get(name)
-            if usual and _is_probability(usual, values):
-                upset |= (np.abs(logit(values)) > 6) & _beyond(usual, values, reach=0.25)
-        return pairs.only(~upset)
+        for _, usual, _, theirs in self._columns(pairs):
+            upset |= usual.upsets_both(theirs)
+        if not upset.any():
+            return pairs
+        return dataclasses.replace(pairs.only(~upset), failed=pairs.failed, failure=pairs.failure)
+
+    def _unusual_rows(self, pairs: Pairs) -> dict[str, int]:
+        return {
+            name: int(usual.unusual_for_previous(theirs).sum())
+            for name, usual, _, theirs in self._columns(pairs)
+        }
 
     def _judge_whole(self, pairs: Pairs) -> Iterator[Finding]:
         match = self._match
@@ -108,37 +128,29 @@ class RollbackJudge:
             return
         findings = judge_replay(pairs, match, tolerated_rows=pairs.rows).findings
         faults = [found for found in findings if found.status == "refused"]
-        if faults and match.has_moved(pairs.incumbent, match.incumbent_usual):
-            # The traffic changed. Only a collapse on rows that really differ still tells.
-            excused = DISAGREEMENTS if self._still_varies(pairs) else DISAGREEMENTS | {"collapse"}
+        if faults and self._has_traffic_changed(pairs):
+            # Only a collapse on rows that really differ still tells.
+            varied = [usual.varies(theirs) for _, usual, _, theirs in self._columns(pairs)]
+            excused = DISAGREEMENTS if any(varied or [True]) else DISAGREEMENTS | {"collapse"}
             faults = [found for found in faults if found.check not in excused]
         yield from faults
 
-    def _still_varies(self, pairs: Pairs) -> bool:
-        usual = self._match.incumbent_usual or {}
-        return not usual or any(
-            _varies(usual[name], values)
-            for name, values in self._series(pairs.incumbent).items()
-            if name in usual
-        )
+    def _has_traffic_changed(self, pairs: Pairs) -> bool:
+        unusual = max(self._unusual_rows(pairs).values(), default=0)
+        has_moved = self._match.has_moved(pairs.incumbent, self._match.incumbent_usual)
+        return has_moved or unusual > 0.1 * pairs.answered
 
-    def _judge_segments(self, pairs: Pairs, tolerated: int) -> Iterator[Finding]:
+    def _judge_segments(
+        self, pairs: Pairs, stuck: dict[str, Array], tolerated: int, unusual: dict[str, int]
+    ) -> Iterator[Finding]:
         """Counts rows on which the new version alone is far off, or is stuck on one value."""
-        match, theirs_by_name = self._match, self._series(pairs.incumbent)
-        for name, ours in self._series(pairs.candidate).items():
-            usual = (match.candidate_usual or {}).get(name)
-            their_usual = (match.incumbent_usual or {}).get(name)
-            if not (usual and usual.edges and their_usual and their_usual.edges):
-                continue
-            theirs = theirs_by_name[name]
-            strays = _beyond(usual, ours, reach=1.0) & ~_beyond(their_usual, theirs, reach=0.25)
-            stuck = _stuck(usual, ours, their_usual, theirs)
-            if (published := self._published.get(name)) and published.edges:
-                # The live baseline may be narrow. What held-out rows gave is no surprise.
-                strays &= (ours < published.edges[0]) | (ours > published.edges[-1])
-                stuck &= not _is_common(published, ours[stuck])
+        match = self._match
+        for name, usual, ours, theirs in self._columns(pairs):
             bounds = match.limits.bounds.get(name, Bounds())
-            broken = strays | stuck | (_outside(bounds, ours) & ~_outside(bounds, theirs))
+            broken = stuck[name] | (_outside(bounds, ours) & ~_outside(bounds, theirs))
+            # Among wild rows, some leave the previous version in its range by chance.
+            if (strays := usual.strays(ours, theirs)).sum() > 2 * unusual[name]:
+                broken |= strays
             if (count := int(broken.sum())) > tolerated:
                 yield finding(
                     "segment",
@@ -151,56 +163,27 @@ class RollbackJudge:
                 )
                 return
 
+    def _judge_tallies(self, fresh: Pairs, stuck: dict[str, Array]) -> Iterator[Finding]:
+        """Strays are left out, because a better model may rightly be bolder on a few rows."""
+        counts = Counter[str]()
+        for found in judge_rows(fresh, self._match, 0):
+            counts[found.check] = max(counts[found.check], int(found.value or 0))
+        for rows in stuck.values() if fresh.answered else ():
+            counts["segment"] = max(counts["segment"], int(rows[-fresh.answered :].sum()))
+        limit = _TALLY_TIMES * self._match.limits.rollback_rows
+        for check, fault in _TALLIED.items():
+            tally = self._tallies[check] + counts[check] - _FORGIVEN_SHARE * fresh.rows
+            self._tallies[check] = max(tally, 0.0)
+            if tally >= limit:
+                message = (
+                    f"It {fault} on a steady trickle of rows that {self._match.incumbent_name} "
+                    f"handles well: at least {tally:,.0f} distinct ones so far."
+                )
+                yield Finding(check, "refused", message, round(tally), limit)
+
 
 def _bytes(pairs: Pairs) -> int:
     return sum(array.nbytes for array in (*pairs.candidate.values(), *pairs.incumbent.values()))
-
-
-def _is_probability(usual: Distribution, values: Array) -> bool:
-    edges = usual.edges
-    return bool(
-        edges and edges[0] >= 0 and edges[-1] <= 1 and not ((values < 0) | (values > 1)).any()
-    )
-
-
-def _scaled(usual: Distribution, values: Array) -> tuple[Array, float, float]:
-    """The values, and the ends of their usual range. Probabilities become logits."""
-    ends = np.array([usual.quantile(0.025), usual.quantile(0.975)])
-    if _is_probability(usual, values):
-        values, ends = logit(values), logit(ends)
-    return values, float(ends[0]), float(ends[1])
-
-
-def _beyond(usual: Distribution, values: Array, *, reach: float) -> Array:
-    """Out of the usual range by more than `reach` times its width, or 3 logits if that is less."""
-    scaled, low, high = _scaled(usual, values)
-    if _is_probability(usual, values):
-        margin = reach * 3
-    else:  # A narrow baseline must not make every ordinary change look large.
-        margin = reach * max(high - low, abs(low) / 2, abs(high) / 2)
-    return np.asarray((scaled < low - margin) | (scaled > high + margin))
-
-
-def _varies(usual: Distribution, values: Array) -> bool:
-    scaled, low, high = _scaled(usual, values[np.isfinite(values)])
-    if not len(scaled) or not high > low:
-        return False
-    return bool(np.ptp(np.quantile(scaled, [0.1, 0.9])) > 0.15 * (high - low))
-
-
-def _is_common(usual: Distribution, values: Array) -> bool:
-    """Whether the first of `values` is one that the version always gave a lot, as trees do."""
-    jumps = np.diff(usual.below, prepend=0) > 0.04
-    return bool(len(values) and np.isclose(np.array(usual.edges)[jumps], values[0]).any())
-
-
-def _stuck(usual: Distribution, ours: Array, their_usual: Distribution, theirs: Array) -> Array:
-    """Rows that newly share one value, although the previous version tells them well apart."""
-    values, counts = np.unique(ours.astype(np.float32), return_counts=True)
-    stuck: Array = (ours.astype(np.float32) == values[counts.argmax()]) & np.isfinite(theirs)
-    if _is_common(usual, ours[stuck]) or not _varies(their_usual, theirs[stuck]):
-        return np.zeros(len(ours), bool)
-    return stuck
 
 
 def _outside(bounds: Bounds, values: Array) -> Array:

@@ -96,10 +96,18 @@ class Comparison:
         return endpoint.run(feed, row_count(feed))
 
     def _try_intact(self, request: Piece) -> Pairs:
-        failures: list[str] = []
-        if list(self._answer(self._incumbent, request, np.arange(1), [])):
-            list(self._answer(self._candidate, request, np.arange(1), failures))
-        return Pairs({}, {}, len(failures), "".join(failures))
+        inputs = _unstacked(request.inputs)
+        try:
+            theirs = self._run(self._incumbent, inputs)
+        except StatusError:
+            return Pairs({}, {})
+        try:
+            ours = self._run(self._candidate, inputs)
+        except StatusError as error:
+            return Pairs({}, {}, 1, _cause(error))
+        if row_count(inputs) == row_count(theirs) != row_count(ours):
+            return Pairs({}, {}, 1, "a batch does not get one answer for each row")
+        return Pairs({}, {})
 
     def _note_widths(self, parts: list[Part], *, is_candidate: bool) -> None:
         for _, outputs in parts:

@@ -139,7 +139,7 @@ class Admission:
             and incumbent
             and judge.mode == "enforce"
             and decision
-            and decision.action == "held"
+            and decision.action in ("held", "accepted")
         ):
             return bool(judge.interface_changes(entry, incumbent))
         return False

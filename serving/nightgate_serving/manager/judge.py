@@ -102,12 +102,14 @@ class Judge:
         if published and published.refused:
             await self._object(entry, "refused", published, is_named=is_named)
             return
-        if decision and decision.action == "accepted":
+        await self._staff.workers.collect()
+        is_accepted = decision is not None and decision.action == "accepted"
+        # The replica that accepted it may have had other callers than this one, or none.
+        if decision and is_accepted and not (incumbent and self.traffic.signatures):
             entry.judge("passed", decision.reason, decision.findings)
             return
         replayed = None
         if incumbent:
-            await self._staff.workers.collect()
             if changes := self.interface_changes(entry, incumbent):
                 await self._object(entry, "held", _hold(changes, incumbent), is_named=is_named)
                 return
@@ -117,7 +119,8 @@ class Judge:
                 await self._object(entry, "refused", replayed, is_named=is_named)
                 return
         self._approve(entry, replayed)
-        if entry.verdict == "passed" or (decision and decision.action == "held"):
+        was_held = decision is not None and decision.action == "held"
+        if was_held or (entry.verdict == "passed" and not is_accepted):
             await self._record(entry, "accepted", entry.reason, entry.findings)
 
     async def after_switch(
@@ -161,7 +164,9 @@ class Judge:
             return
         self._pronounce(entry, action, verdict.reason, verdict.findings)  # type: ignore[arg-type]
         earlier = self.decision_on(entry)
-        if not (is_named or (earlier and earlier.action == action)):
+        # A hold cannot outweigh another replica's acceptance, so it stays this server's own.
+        outweighing = (action, "accepted") if action == "held" else (action,)
+        if not (is_named or (earlier and earlier.action in outweighing)):
             await self._record(entry, action, verdict.reason, verdict.findings)
 
     def _pronounce(
@@ -187,7 +192,7 @@ class Judge:
             digest=entry.digest or "",
             reason=reason,
             findings=findings,
-            despite=earlier.time if earlier and earlier.person else None,
+            despite=(earlier.time if earlier.person else earlier.despite) if earlier else None,
         )
         self.survey.decisions = [*self.survey.decisions, decision]
         try:
@@ -201,21 +206,10 @@ class Judge:
     def _trial(
         self, entry: Entry, incumbent: Entry, pieces: list[Piece], intact: Sequence[Piece]
     ) -> Trial:
-        ours, theirs, decision = entry.manifest, incumbent.manifest, self.decision_on(entry)
-        match = Match(
-            f"version {incumbent.number}",
-            self.survey.limits,
-            vouched=bool(ours and incumbent.digest in ours.matches) or entry.was_trusted,
-            column_names=manifest.schema.output_columns if (manifest := ours or theirs) else (),
-        )
-        if decision and decision.action == "promoted":
+        match = Match(f"version {incumbent.number}", self.survey.limits, vouched=entry.was_trusted)
+        match = match.informed_by(entry.manifest, incumbent.manifest, incumbent.digest)
+        if (decision := self.decision_on(entry)) and decision.action == "promoted":
             match = dataclasses.replace(match, waived=waived_by_promotion(decision.findings))
-        if ours and theirs and ours.schema.columns == theirs.schema.columns:
-            match = dataclasses.replace(
-                match,
-                candidate_usual=ours.output_distributions,
-                incumbent_usual=theirs.output_distributions,
-            )
         return Trial(entry.path, incumbent.path, match, pieces, list(intact))
 
 
