@@ -118,7 +118,12 @@ def fit(table, seed=0, *, linear=False):
 
 def _perceptron(kind, seed, rows):
     epochs = min(max(100_000 // rows, 10), 60)
-    return kind((HIDDEN_UNITS,), learning_rate_init=0.005, max_iter=epochs, random_state=seed)
+    return kind(
+        hidden_layer_sizes=(HIDDEN_UNITS,),
+        learning_rate_init=0.005,
+        max_iter=epochs,
+        random_state=seed,
+    )
 
 
 def _layers(learner, features, labels):

@@ -149,7 +149,12 @@ def _compare(result: Assessment, evidence: Evidence, rival: Rival, *, is_incumbe
     if earlier:
         result.findings.extend(
             data.judge_data(
-                evidence.schema, evidence.table, evidence.distributions, earlier, result.limits
+                evidence.schema,
+                evidence.table,
+                evidence.distributions,
+                earlier,
+                result.limits,
+                in_time_order=evidence.in_time_order,
             )
         )
     # A column that tonight's table dropped is, to one of our models, a missing value.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nightgate_core.gate.labelled import MIN_JUDGED_CLASS_SHARE
 from nightgate_core.gate.statistics import logit
 from nightgate_core.limits import Limits
 from nightgate_core.tensors import Array
@@ -110,12 +111,16 @@ class Outputs:
         )
 
     def _judge_shift(self, ours: Array, theirs: Array) -> Finding:
-        shifts = np.median(logit(ours) - logit(theirs), axis=0)
-        means, their_means = ours.mean(axis=0), theirs.mean(axis=0)
+        moves, means, their_means = logit(ours) - logit(theirs), ours.mean(0), theirs.mean(0)
+        shifts = np.median(moves, axis=0)
+        if len(shifts) > 1:
+            # Among many classes, most rows rule each one out, and just how firmly is arbitrary.
+            is_judged = np.maximum(means, their_means) >= MIN_JUDGED_CLASS_SHARE
+            for index, rows in enumerate(np.maximum(ours, theirs).T > 0.1):
+                is_clear = is_judged[index] and rows.sum() >= self.limits.min_rows / 2
+                shifts[index] = np.median(moves[rows, index]) if is_clear else 0
         # A sharper model also moves most rows, but it leaves the mean where it was.
         shifts[(logit(means) - logit(their_means)) * np.sign(shifts) < 0.5] = 0
-        if len(shifts) > 1:
-            shifts[np.maximum(means, their_means) < 0.05] = 0
         worst, limit = int(np.abs(shifts).argmax()), self.limits.max_logit_shift
         return finding(
             "shift",

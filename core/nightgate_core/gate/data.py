@@ -19,6 +19,7 @@ MAX_LABEL_SPREAD_RATIO = 3.0
 MAX_SCALE_RATIO = 8.0  # A change of unit, such as dollars to cents, is 10 or more.
 MIN_KEPT_CORRELATION = 0.1  # A share of what the incumbent had on its own night.
 
+_CALENDAR_VALUES = 31
 _ADVICE = "If the data is right, promote this export."
 
 
@@ -28,6 +29,8 @@ def judge_data(
     columns: Mapping[str, Distribution],
     earlier: Manifest,
     limits: Limits,
+    *,
+    in_time_order: bool,
 ) -> Iterator[Finding]:
     ratio = table.rows / max(earlier.table.rows, 1)
     if table.is_held_out == earlier.table.is_held_out:
@@ -46,7 +49,10 @@ def judge_data(
             yield from _judge_label_scale(schema, table, earlier)
     for name, now in columns.items():
         if before := earlier.input_distributions.get(name):
-            yield from _judge_column(name, now, before, limits)
+            yield from _judge_missing(name, now, before, limits)
+            # The latest rows hold few months, days or hours, and those wrap around to 1.
+            if not in_time_order or min(len(now.edges), len(before.edges)) > _CALENDAR_VALUES:
+                yield from _judge_unit(name, now, before)
 
 
 def _judge_class_shares(
@@ -92,7 +98,7 @@ def _judge_label_scale(schema: Schema, table: TableFacts, earlier: Manifest) -> 
             )
 
 
-def _judge_column(
+def _judge_missing(
     name: str, now: Distribution, before: Distribution, limits: Limits
 ) -> Iterator[Finding]:
     """Yields faults only: a pass for each column would bury the other findings."""
@@ -105,6 +111,9 @@ def _judge_column(
             f"{before.missing:.0%} in the incumbent's table. {_ADVICE}"
         )
         yield Finding("missing_rate", "refused", message, rise, limit)
+
+
+def _judge_unit(name: str, now: Distribution, before: Distribution) -> Iterator[Finding]:
     median, old_median = now.quantile(0.5), before.quantile(0.5)
     # Only a median well clear of zero has a scale to compare.
     if before.quantile(0.25) * before.quantile(0.75) > 0 and median * old_median > 0:

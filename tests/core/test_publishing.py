@@ -1,0 +1,65 @@
+"""Before publishing, on real exports of one logistic model."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from nightgate_core.assessment import Evidence
+from nightgate_core.manifest import TableFacts
+from nightgate_core.publishing import publish
+from nightgate_core.schema import Column, Schema
+from nightgate_core.store import Store
+from tests.support import models
+
+SCHEMA = Schema((Column("x", "number", 4),), "classification", ("y",), ("no", "yes"))
+ROWS = np.array(models.rows(20_000), np.float32)
+LABELS = (np.random.default_rng(1).random(len(ROWS)) < models.expected(ROWS)).astype(int)
+
+
+@pytest.fixture
+def offer(tmp_path):
+    """Returns the checks that refuse it."""
+
+    def offer(source, labels=LABELS, rows=10**5, in_time_order=False, **more_columns):
+        facts = TableFacts(rows, (1 - float(labels.mean()), float(labels.mean())))
+        columns = {"x": ROWS} | more_columns
+        evidence = Evidence(SCHEMA, facts, columns, labels, in_time_order=in_time_order)
+        with Store(tmp_path).attempt() as attempt:
+            shutil.copytree(source, attempt.export)
+            outcome = publish(attempt, evidence, native=False, training={})
+        checks = {found.check for found in outcome.verdict.findings if found.status == "refused"}
+        assert (tmp_path / str(outcome.version)).exists() == outcome.published == (not checks)
+        return checks
+
+    return offer
+
+
+def test_the_first_night_is_protected(offer):
+    assert offer(models.collapsed()) == {"spread", "mean", "skill"}
+    assert "mean" in offer(models.logistic(bias=-5.0))
+    assert offer(models.logistic(scale=-1.0)) == {"skill"}
+    assert not offer(models.logistic())
+
+
+def test_small_losses_do_not_add_up(offer):
+    verdicts = [offer(models.logistic(scale=scale)) for scale in (1.0, 0.6, 0.45, 0.35)]
+    assert verdicts[:2] == [set(), set()] and verdicts[2:] == [{"incumbent"}] * 2
+
+
+def test_broken_data_is_refused_although_the_candidate_fits_it(offer):
+    offer(models.logistic())
+    assert offer(models.logistic(scale=-1.0), 1 - LABELS) == {"label_meaning"}
+    assert offer(models.logistic(), rows=50_000) == {"row_count"}
+    assert "label_rate" in offer(models.logistic(), LABELS * (np.arange(len(LABELS)) % 4 == 0))
+
+
+def test_a_new_unit_is_refused_and_a_new_year_is_not(offer):
+    def night(price, month):
+        prices = price * np.linspace(1, 2, len(ROWS))
+        months = np.full(len(ROWS), month)
+        return offer(models.logistic(), in_time_order=True, price=prices, month=months)
+
+    assert not night(price=1, month=12.0)
+    assert night(price=100, month=12.0) == {"column_scale"}
+    assert not night(price=1, month=1.0)

@@ -1,0 +1,42 @@
+"""Before the switch, with no labels."""
+
+import numpy as np
+import pytest
+
+from nightgate_core.gate.replay import Match, Pairs, judge_replay
+from nightgate_core.limits import Limits
+
+RANDOM = np.random.default_rng(0)
+LOGITS, NOISE = RANDOM.normal(0, 2, (2, 1000, 30))
+
+
+def refusals(ours, theirs, **known):
+    verdict = judge_replay(Pairs({"y": ours}, {"y": theirs}), Match("version 1", Limits(), **known))
+    return {found.check for found in verdict.findings if found.status == "refused"}
+
+
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 30])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_large_shift_of_one_class_is_refused_and_a_small_one_passes(classes, sign):
+    logits, last = LOGITS[:, :classes], sign * np.eye(classes)[-1]
+    retrained = logits + 0.1 * NOISE[:, :classes]
+    assert refusals(softmax(retrained + 4.1 * last), softmax(logits)) == {"shift"}
+    assert not refusals(softmax(retrained + 0.9 * last), softmax(logits))
+    assert not refusals(softmax(2 * retrained), softmax(logits))
+
+
+def test_labels_excuse_disagreement_but_not_a_collapse():
+    theirs = softmax(LOGITS[:, :2])
+    assert refusals(1 - theirs, theirs) == {"relation"}
+    assert not refusals(1 - theirs, theirs, vouched=True)
+    assert refusals(0 * theirs + 0.5, theirs, vouched=True) == {"collapse"}
+
+
+def test_a_model_of_rare_events_has_not_collapsed():
+    ours, theirs = (np.exp(LOGITS[:, :1] / 2 + size * NOISE[:, :1] - 8) for size in (0.1, 0))
+    assert not refusals(ours, theirs)
+    assert "collapse" in refusals(0 * ours + ours.mean(), theirs)
