@@ -1,6 +1,8 @@
+import shutil
+
 import pytest
 
-from tests.training.support import Job, churn_file
+from tests.training.support import Job, churn_file, train
 
 
 @pytest.fixture
@@ -11,6 +13,14 @@ def base(tmp_path):
 @pytest.fixture
 def data(tmp_path):
     return churn_file(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def copy_trained(tmp_path_factory):
+    """Puts a model directory, with a first version trained on `data`, at a path."""
+    folder = tmp_path_factory.mktemp("trained")
+    train(churn_file(folder), folder / "model")
+    return lambda base: shutil.copytree(folder / "model", base)
 
 
 @pytest.fixture

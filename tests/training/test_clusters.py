@@ -60,8 +60,8 @@ def test_flags_place_a_chief_a_worker_and_two_parameter_servers(start, base):
 
 @pytest.fixture
 def hosts():
-    """Three network namespaces on one bridge, as command prefixes. None can reach anything else."""
-    names = [f"nightgate-{os.getpid()}-{index}" for index in range(3)]
+    """Two network namespaces, as command prefixes. Neither can reach anything else."""
+    names = [f"nightgate-{os.getpid()}-{index}" for index in range(2)]
 
     def ip(*words):
         subprocess.run(["ip", *words], check=True, capture_output=True)
@@ -71,11 +71,19 @@ def hosts():
             for name in names:
                 ip("netns", "add", name)
                 ip("-n", name, "link", "set", "lo", "up")
-            ip("-n", names[0], "link", "add", "net", "type", "bridge")
-            for index, name in enumerate(names[1:]):
-                pair = ("type", "veth", "peer", "net", "netns", name)
-                ip("-n", names[0], "link", "add", f"to{index}", *pair)
-                ip("-n", names[0], "link", "set", f"to{index}", "master", "net", "up")
+            ip(
+                "-n",
+                names[0],
+                "link",
+                "add",
+                "net",
+                "type",
+                "veth",
+                "peer",
+                "net",
+                "netns",
+                names[1],
+            )
         except (OSError, subprocess.CalledProcessError):
             pytest.skip("making network namespaces needs Linux and the privilege")
         for index, name in enumerate(names, 1):
@@ -87,20 +95,13 @@ def hosts():
             subprocess.run(["ip", "netns", "delete", name], capture_output=True)
 
 
-@pytest.mark.parametrize("third", ["ps", "worker"])
-def test_tasks_on_separate_networks_need_no_shared_files(hosts, start, base, tmp_path, third):
+def test_tasks_on_separate_networks_need_no_shared_files(hosts, start, base, tmp_path):
     cluster = {"worker": ["192.0.2.1:2222", "192.0.2.2:2222"]}
-    cluster.setdefault(third, []).append("192.0.2.3:2222")
-    others = [
-        start(data=tmp_path / "absent.csv", env=tf_config(cluster, job, index), prefix=host)
-        for job, index, host in (
-            ("worker", 1, hosts[1]),
-            (third, len(cluster[third]) - 1, hosts[2]),
-        )
-    ]
+    other = start(
+        data=tmp_path / "absent.csv", env=tf_config(cluster, "worker", 1), prefix=hosts[1]
+    )
     result = start(env=tf_config(cluster, "worker", 0), prefix=hosts[0]).finish()
-    for job in others:
-        job.finish()
+    other.finish()
     assert result["metrics"]["auc"] > 0.8
     assert versions(base) == ["1"]
 

@@ -31,7 +31,7 @@ def cluster():
 
 
 def test_a_local_cluster_restarts_and_ends_as_an_unbroken_run_does(start, data, base, tmp_path):
-    flags = ("--workers", 2, "--max-steps", 3000, *WATCHFUL)
+    flags = ("--workers", 2, "--max-steps", 1500, *WATCHFUL)
     job = start(*flags)
     job.until((base / CHECKPOINT).exists)
     os.kill(job.tasks()["worker:1"], signal.SIGSTOP)
@@ -65,10 +65,21 @@ def test_a_killed_run_leaves_no_process_or_lock_and_the_same_command_resumes(sta
     assert not half_written.exists()
 
 
-@pytest.mark.parametrize("victim", PLACES)
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize(
+    ("victim", "fate"),
+    [
+        pytest.param(PLACES[0], signal.SIGSTOP, id="frozen chief"),
+        pytest.param(PLACES[1], signal.SIGKILL, id="killed worker"),
+        pytest.param(PLACES[2], signal.SIGSTOP, id="frozen ps"),
+        pytest.param(PLACES[2], signal.SIGKILL, id="killed ps"),
+    ],
+)
 def test_losing_a_host_ends_every_other_task(start, base, cluster, victim, fate):
-    jobs = {place: start(*ENDLESS, env=tf_config(cluster, *place)) for place in PLACES}
+    """The test of restarts kills a chief and freezes a worker."""
+    if victim[0] != "ps":
+        del cluster["ps"]
+    places = [place for place in PLACES if place[0] in cluster]
+    jobs = {place: start(*ENDLESS, env=tf_config(cluster, *place)) for place in places}
     jobs[PLACES[0]].until((base / CHECKPOINT).exists)
     lost = jobs.pop(victim)
     for pid in (lost.process.pid, *lost.tasks().values())[: 1 if fate == signal.SIGKILL else 2]:

@@ -1,11 +1,8 @@
 """What makes `nightgate train` safe to leave to cron."""
 
-import http.server
-import json
 import os
 import shutil
 import subprocess
-import threading
 import time
 from pathlib import Path
 
@@ -21,6 +18,7 @@ from nightgate_training.retention import remove_abandoned_exports, remove_old_ve
 from nightgate_training.settings import load_settings
 from nightgate_training.snapshot import Snapshot
 from tests.support.command import nightgate
+from tests.support.hook import Hook
 from tests.training.support import churn_file, customers, predict, saved, train, versions
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "cron"
@@ -28,17 +26,8 @@ DEPLOY = Path(__file__).parents[2] / "deploy" / "cron"
 
 @pytest.fixture
 def webhook():
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    posts = []
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/", posts
-        server.shutdown()
+    with Hook() as hook:
+        yield hook.url, hook.posts
 
 
 def snapshot(data, **flags):
@@ -75,7 +64,7 @@ def test_a_week_of_nights_in_crons_bare_environment(tmp_path, data, base, webhoo
 
 
 def test_a_warm_start_carries_on_from_the_incumbent(tmp_path, data, base):
-    first = train(data, base, model="auto")
+    first = train(data, base, "--max-steps", 300, model="auto")
     # The order of the categories changes, there is a new one, and the numbers shift.
     rows = customers(4000, seed=1).drop("spend")
     tonight = pl.concat([rows.filter(plan="max")[:300], rows[:3000]])
@@ -103,14 +92,14 @@ def test_a_window_picks_files_by_name_or_by_age(tmp_path):
         assert names == ["day-10", "day-11", "day-12"]
 
 
-def test_a_full_disk_publishes_nothing_and_harms_nothing(tmp_path, data):
+def test_a_full_disk_publishes_nothing_and_harms_nothing(tmp_path, data, copy_trained):
     disk = tmp_path / "disk"
     disk.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk]
     if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("mounting a small disk needs Linux and the privilege")
     try:
-        train(data, disk / "churn")
+        copy_trained(disk / "churn")
         (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - 30_000))
         assert "The disk is full" in train(data, disk / "churn", "--force", expect=1)["log"]
         assert versions(disk / "churn") == ["1"]
@@ -120,8 +109,8 @@ def test_a_full_disk_publishes_nothing_and_harms_nothing(tmp_path, data):
         subprocess.run(["umount", disk], check=True)
 
 
-def test_retention_spares_what_a_server_may_need(data, base):
-    train(data, base)
+def test_retention_spares_what_a_server_may_need(data, base, copy_trained):
+    copy_trained(base)
     for number in range(2, 11):
         shutil.copytree(base / "1", base / str(number))
     store, digest = Store(base), content_digest(base / "1")

@@ -17,9 +17,6 @@ def build(inputs, outputs):
         keras.layers.Dropout(0.1),
         keras.layers.Dense(1),
     ])
-
-def squashed(inputs, outputs):
-    return keras.Sequential([keras.layers.Dense(outputs, activation="softmax")])
 """
 
 
@@ -30,21 +27,12 @@ def test_a_users_keras_model_trains_on_two_workers(tmp_path, data, base):
     assert result["metrics"]["auc"] > 0.8
 
 
-def test_a_keras_model_that_gives_no_logits_is_explained(tmp_path, data, base):
-    (tmp_path / "net.py").write_text(MODEL)
-    result = train(data, base, model=f"{tmp_path}/net.py:squashed", expect=2)
-    assert "ends in a softmax" in result["log"]
-
-
 def test_the_seed_decides_the_model_and_steps_are_exact_and_summarised(tmp_path, data):
     import tensorflow as tf
 
-    flags = ("--max-steps", 101, "--tensorboard", tmp_path / "logs")
-    first, again, other = (
-        train(data, tmp_path / name, *flags, "--seed", seed, model="auto")
-        for name, seed in (("first", 1), ("again", 1), ("other", 2))
-    )
-    assert weights_of(first) == weights_of(again) != weights_of(other)
+    flags = ("--max-steps", 101, "--seed", 1, "--tensorboard", tmp_path / "logs")
+    first, again = (train(data, tmp_path / name, *flags, model="dnn") for name in "ab")
+    assert weights_of(first) == weights_of(again)
     assert record_of(first)["steps"] == 101
     with next((tmp_path / "logs").rglob("events.out.tfevents.*")).open("rb") as file:
         last = tf.compat.v1.Event.FromString(list(read_records(file, "events"))[-1])

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from nightgate_core import webhook
+from nightgate_core import libtensorflow, webhook
 from nightgate_core.errors import NightgateError
 from nightgate_core.limits import read_limits
 from nightgate_core.publishing import Outcome, publish
@@ -98,6 +98,7 @@ class _Run:
             incumbent = self._store.incumbent()
             prepared = self._prepare(snapshot, incumbent)
             plan = self._plan(prepared, fingerprint, incumbent)
+            libtensorflow.api()  # The gate needs it, and the tasks are most likely still loading.
             trained = self._train(plan)
             outcome = self._publish(prepared, plan, trained, data)
             self._tidy(fingerprint, outcome)

@@ -1,0 +1,105 @@
+"""The networks as functions of their weights."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from nightgate_core.errors import InputError
+from nightgate_core.schema import Column, Schema
+from nightgate_training.features import Features, Vocabulary
+from nightgate_training.learning.auto import Auto
+from nightgate_training.learning.block import Block
+from nightgate_training.learning.curves import Curves
+from nightgate_training.learning.user_network import UserNetwork
+from nightgate_training.preparation.scaling import fit_scaling
+from nightgate_training.recipe import choose_recipe
+from nightgate_training.settings import Learning
+
+RANDOM = np.random.default_rng(0)
+CELLS = {
+    "smooth": RANDOM.lognormal(0, 3, 2000),
+    "discrete": RANDOM.choice([1, 2, 4, np.nan], 2000),
+    "far from zero": 1.7e9 + 1e5 * RANDOM.random(2000),
+    "constant": np.full(2000, 7.0),
+    "empty": np.full(2000, np.nan),
+}
+NUMBERS = np.column_stack(list(CELLS.values())).astype(np.float32)
+SCALINGS = tuple(map(fit_scaling, NUMBERS.T))
+
+
+def features(numbers=SCALINGS, vocabularies=()):
+    schema = Schema((Column("x", "number"),), "classification", ("y",), ("no", "yes"))
+    return Features(schema, numbers, vocabularies, (), (0.5, 0.5), (), ())
+
+
+def recipe(rows=1000, **settings):
+    return choose_recipe(Learning(label=("y",), **settings), features(), rows, 1)
+
+
+@pytest.fixture(scope="module")
+def embed():
+    """To [rows, columns, width], with random weights."""
+    curves, random = Curves(SCALINGS, 2), np.random.default_rng(1)
+    weights = {n: random.normal(size=w.shape).astype(np.float32) for n, w in curves.weights.items()}
+
+    def embed(numbers, is_compiled=False):
+        call = tf.function(curves, jit_compile=True, autograph=False) if is_compiled else curves
+        rows = np.broadcast_to(numbers, (len(numbers), len(CELLS))).astype(np.float32)
+        vectors = call(curves.tabulated(weights), rows, is_compiled=is_compiled)
+        return vectors.numpy().reshape(len(rows), -1, 2)
+
+    return embed
+
+
+def test_training_and_serving_find_the_same_points_on_the_curves(embed):
+    odd = np.repeat([[np.nan], [-np.inf], [np.inf], [3e38], [-3e38], [0]], len(CELLS), axis=1)
+    numbers = np.concatenate([NUMBERS[:200], odd])
+    assert np.isfinite(embed(numbers)).all()
+    np.testing.assert_allclose(embed(numbers, is_compiled=True), embed(numbers), atol=1e-5)
+
+
+def test_a_curve_is_straight_between_knots_level_beyond_them_and_apart_for_missing(embed):
+    values = [[-50], [1], [2], [2.5], [4], [50], [np.nan]]
+    below, one, two, between, four, above, missing = embed(values)[:, 1]
+    np.testing.assert_allclose(between, 0.75 * two + 0.25 * four, atol=1e-6)
+    np.testing.assert_allclose([below, above], [one, four], atol=1e-6)
+    assert len({tuple(point) for point in (one, two, four, missing)}) == 4
+
+
+def test_a_column_that_never_varied_has_no_effect(embed):
+    assert not embed([[-1], [7], [1e6], [np.nan]])[:, 3:].any()
+
+
+@pytest.mark.parametrize(("numbers", "categories"), [(0, 2), (1000, 0)])
+def test_auto_takes_a_table_of_only_text_or_of_very_many_numbers(numbers, categories):
+    vocabularies = tuple(Vocabulary(2 * index, ("a",)) for index in range(categories))
+    block = Block(Auto(features(SCALINGS[:1] * numbers, vocabularies), recipe()), recipe(), 1)
+    rows = np.ones((3, numbers + categories + 2), np.float32)
+    assert block.outputs(block.pack(block.initial_weights()), rows).shape == (3, 2)
+    assert block.network.input_width <= max(numbers, 16)
+
+
+def test_the_steps_of_auto_grow_in_line_with_a_large_table():
+    seen = [(r := recipe(rows)).steps * r.batch_size for rows in (10**6, 10**7, 10**8)]
+    np.testing.assert_allclose(np.divide(seen[1:], seen[:-1]), 10, rtol=0.01)
+
+
+def test_another_seed_gives_other_weights():
+    blocks = (Block(Auto(features(), recipe()), recipe(seed=seed), 1) for seed in (1, 1, 2))
+    first, again, other = (block.pack(block.initial_weights()).tolist() for block in blocks)
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ("keras.layers.Dense(outputs, 'softmax')", "ends in a softmax"),
+        ("keras.layers.Dense(5)", r"gives \[2, 5\] for two rows"),
+        ("None", "returned NoneType"),
+        ("1 / 0", "failed on line 3: ZeroDivisionError"),
+    ],
+)
+def test_a_keras_model_that_breaks_the_contract_is_explained(tmp_path, result, message):
+    (tmp_path / "net.py").write_text(f"import keras\ndef build(_, outputs):\n    return {result}\n")
+    with pytest.raises(InputError, match=message):
+        UserNetwork(features(), recipe(model=f"{tmp_path}/net.py:build"))
