@@ -179,3 +179,16 @@ def _compare(result: Assessment, evidence: Evidence, rival: Rival, *, is_incumbe
     result.rival_losses[rival] = float(truth.losses(theirs).mean())
     if earlier and (correlation := earlier.metrics.get("correlation")):
         result.findings.append(data.judge_labels_by_incumbent(truth, theirs, correlation))
+    if earlier and not earlier.verdict.refused and labelled.is_hard_period(truth, ours, theirs):
+        result.findings = [_excused(found, rival) for found in result.findings]
+
+
+def _excused(found: Finding, incumbent: Rival) -> Finding:
+    """To refuse it would only keep an older model that is no better."""
+    if found.status != "refused" or found.check not in ("mean", "skill"):
+        return found
+    message = (
+        f"The latest rows cannot confirm its {found.check}, and {incumbent.name} predicts them "
+        "much the same. They may be an unusual period."
+    )
+    return Finding(found.check, "unverified", message, found.value, found.limit)

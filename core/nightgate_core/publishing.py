@@ -12,6 +12,7 @@ from msgspec import Struct
 from nightgate_core import probes
 from nightgate_core.assessment import Assessment, Evidence, Rival, assess
 from nightgate_core.distribution import describe
+from nightgate_core.gate.labelled import MIN_ROWS_FOR_SKILL
 from nightgate_core.limits import read_limits
 from nightgate_core.manifest import (
     MANIFEST_FILE,
@@ -21,7 +22,7 @@ from nightgate_core.manifest import (
     content_digest,
     write_manifest,
 )
-from nightgate_core.rows import take
+from nightgate_core.rows import row_count, take
 from nightgate_core.sketch import series, summarise
 from nightgate_core.spelling import unusual_spellings
 from nightgate_core.store import Attempt, Store, Version
@@ -105,6 +106,8 @@ def _rivals(store: Store, incumbent: Version | None) -> list[Rival]:
 
 def _matches(result: Assessment, incumbent: Version | None, rivals: list[Rival]) -> tuple[str, ...]:
     if not incumbent or rivals[0] not in result.rival_losses or result.verdict.status != "passed":
+        return ()
+    if (row_count(result.outputs) or 0) < MIN_ROWS_FOR_SKILL:  # So few labels prove no match.
         return ()
     earlier = incumbent.manifest.matches if incumbent.manifest else ()
     return (content_digest(incumbent.path), *earlier)[:_MAX_MATCHES]

@@ -54,6 +54,16 @@ def test_broken_data_is_refused_although_the_candidate_fits_it(offer):
     assert "label_rate" in offer(models.logistic(), LABELS * (np.arange(len(LABELS)) % 4 == 0))
 
 
+def test_a_hard_period_holds_back_only_a_candidate_that_differs(offer):
+    offer(models.logistic(), in_time_order=True)
+    random = np.random.default_rng(2)
+    noisy = np.where(random.random(len(LABELS)) < 0.6, random.permutation(LABELS), LABELS)
+
+    assert offer(models.logistic(), noisy) == {"skill"}
+    assert "skill" in offer(models.logistic(scale=-0.1), noisy, in_time_order=True)
+    assert not offer(models.logistic(bias=0.05), noisy, in_time_order=True)
+
+
 def test_a_new_unit_is_refused_and_a_new_year_is_not(offer):
     def night(price, month):
         prices = price * np.linspace(1, 2, len(ROWS))

@@ -1,10 +1,13 @@
-"""Before the switch, with no labels."""
+"""Comparing a candidate with the incumbent on the same rows."""
 
 import numpy as np
 import pytest
 
+from nightgate_core.gate.labelled import Labelled, judge_against
 from nightgate_core.gate.replay import Match, Pairs, judge_replay
 from nightgate_core.limits import Limits
+from nightgate_core.manifest import TableFacts
+from nightgate_core.schema import Schema
 
 RANDOM = np.random.default_rng(0)
 LOGITS, NOISE = RANDOM.normal(0, 2, (2, 1000, 30))
@@ -29,11 +32,37 @@ def test_a_large_shift_of_one_class_is_refused_and_a_small_one_passes(classes, s
     assert not refusals(softmax(2 * retrained), softmax(logits))
 
 
+def test_a_shift_shows_in_a_model_so_confident_that_its_mean_stays():
+    logits = np.sign(LOGITS[:, :1]) * 8 + NOISE[:, :1] / 4
+    ours, sharper, theirs = (1 / (1 + np.exp(-z)) for z in (logits + 5, logits * 1.5, logits / 1.1))
+    assert "shift" in refusals(ours, theirs)
+    assert "shift" not in refusals(sharper, theirs)
+
+
+def test_a_chance_resemblance_is_refused_and_a_simpler_or_richer_model_passes():
+    simple, extra, unrelated = LOGITS[:, :1], LOGITS[:, 1:2], NOISE[:, :1]
+    assert not refusals(simple, simple + extra)
+    assert not refusals(simple + 2 * extra, simple)
+    assert refusals(0.4 * simple + unrelated, simple) == {"relation"}
+
+
 def test_labels_excuse_disagreement_but_not_a_collapse():
     theirs = softmax(LOGITS[:, :2])
     assert refusals(1 - theirs, theirs) == {"relation"}
     assert not refusals(1 - theirs, theirs, vouched=True)
     assert refusals(0 * theirs + 0.5, theirs, vouched=True) == {"collapse"}
+
+
+def test_noise_on_a_few_labels_does_not_excuse_the_loss_of_a_strong_lead():
+    labels = LOGITS[:20, :1] / 2
+    schema, facts = Schema((), "regression", ("y",)), TableFacts(200, (0.0,), (1.0,))
+    truth = Labelled(schema, facts, labels, np.ones(20))
+    errors = np.array([[2.2]] * 5 + [[0.1]] * 15)  # Under three standard errors from the other.
+
+    def status(candidate):
+        return judge_against(truth, candidate, labels + 0.1, "version 1", Limits()).status
+
+    assert (status(labels + errors), status(labels + errors / 3)) == ("refused", "passed")
 
 
 def test_a_model_of_rare_events_has_not_collapsed():

@@ -37,7 +37,7 @@ def faulty(random, value, every, affected):
         yield ours, theirs
 
 
-@pytest.mark.parametrize("value", [np.nan, 100.0])
+@pytest.mark.parametrize("value", [np.nan, 100.0, np.linspace(1e4, 2e4, 50)])
 @pytest.mark.parametrize("every", [1, 20, 200])
 def test_a_thousand_affected_rows_roll_back_however_thinly_spread(random, value, every):
     assert rolls_back(healthy(random, 500), faulty(random, value, every, 1000))
@@ -68,6 +68,26 @@ def test_rows_that_upset_both_versions_do_not(random, share):
         return ours[order], theirs[order]
 
     assert not rolls_back(healthy(random, 500), (wild() for _ in range(10)))
+
+
+def test_rows_far_out_for_the_new_version_alone_do_unless_the_traffic_moved(random):
+    def batches(move):
+        for _ in range(10):
+            ours, theirs = healthy(random, 500)
+            ours[::10] += 200
+            yield ours + move, theirs + move
+
+    assert rolls_back(healthy(random, 500), batches(move=0))
+    assert not rolls_back(healthy(random, 500), batches(move=20))
+
+
+def test_a_new_kind_of_row_on_which_both_move_does_not(random):
+    def mixed():
+        ours, theirs = healthy(random, 500)
+        ours[::3], theirs[::3] = ours[::3] - 50, theirs[::3] + 70
+        return ours, theirs
+
+    assert not rolls_back(healthy(random, 500), (mixed() for _ in range(10)))
 
 
 def drifted(reference, live):

@@ -111,16 +111,13 @@ class Outputs:
         )
 
     def _judge_shift(self, ours: Array, theirs: Array) -> Finding:
-        moves, means, their_means = logit(ours) - logit(theirs), ours.mean(0), theirs.mean(0)
-        shifts = np.median(moves, axis=0)
-        if len(shifts) > 1:
-            # Among many classes, most rows rule each one out, and just how firmly is arbitrary.
-            is_judged = np.maximum(means, their_means) >= MIN_JUDGED_CLASS_SHARE
-            for index, rows in enumerate(np.maximum(ours, theirs).T > 0.1):
-                is_clear = is_judged[index] and rows.sum() >= self.limits.min_rows / 2
-                shifts[index] = np.median(moves[rows, index]) if is_clear else 0
-        # A sharper model also moves most rows, but it leaves the mean where it was.
-        shifts[(logit(means) - logit(their_means)) * np.sign(shifts) < 0.5] = 0
+        means, their_means = ours.mean(axis=0), theirs.mean(axis=0)
+        shifts = np.array(
+            [
+                self._shift(a, b, among_many=len(means) > 1)
+                for a, b in zip(ours.T, theirs.T, strict=True)
+            ]
+        )
         worst, limit = int(np.abs(shifts).argmax()), self.limits.max_logit_shift
         return finding(
             "shift",
@@ -131,6 +128,23 @@ class Outputs:
             f"{their_means[worst]:.3g}: a shift of {abs(shifts[worst]):.1f} logits "
             f"(limit {limit}).",
         )
+
+    def _shift(self, ours: Array, theirs: Array, *, among_many: bool) -> float:
+        """Of one class, in logits. A sharper model also moves most rows, and must not count."""
+        moves, highest = logit(ours) - logit(theirs), np.maximum(ours, theirs)
+
+        def move_of(rows: Array) -> float:
+            return float(np.median(moves[rows])) if rows.sum() >= self.limits.min_rows / 2 else 0.0
+
+        if among_many and max(ours.mean(), theirs.mean()) < MIN_JUDGED_CLASS_SHARE:
+            return 0.0
+        # Among many classes, most rows rule each one out, and just how firmly is arbitrary.
+        shift = move_of(highest > 0.1 if among_many else highest > -1)
+        if (logit(ours.mean()) - logit(theirs.mean())) * np.sign(shift) >= 0.5:
+            return shift
+        # The mean of a confident model hardly moves, but its yeses and noes move the same way.
+        yeses, noes = move_of(highest > 0.5), move_of(highest <= 0.5)
+        return min(yeses, noes, key=abs) if yeses * noes > 0 else 0.0
 
     def _judge_saturation(self, ours: Array, theirs: Array) -> Finding:
         share, unsure = float((_doubt(ours) < 1e-4).mean()), float((_doubt(theirs) > 0.05).mean())
@@ -169,13 +183,16 @@ class Outputs:
         matters = _size(x) > min_gap / 2 and _size(y - x) > min_gap
         relation = "is inverted against" if slope < -0.5 else "hardly follows"
         limit = self.limits.min_slope
+        # Of two sound models, the weaker is a blur of the other, so one of the slopes is high.
+        if (x * y).sum() < 1.5 * limit * np.square(y).sum():
+            limit *= 1.5
         return finding(
             "relation",
             sound=not matters or slope + 2.5 * noise >= limit,
             value=slope,
             limit=limit,
             fault=f"Output {self.name!r} {relation} that of {self.other} on the same rows "
-            f"(slope {slope:.2f}, minimum {limit}).",
+            f"(slope {slope:.2f}, minimum {limit:.2g}).",
         )
 
     def compare_labels(self, ours: Array, theirs: Array, *, lenient: bool) -> Iterator[Finding]:

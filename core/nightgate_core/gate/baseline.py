@@ -51,7 +51,16 @@ class Baseline:
             strays &= (ours < self.published.edges[0]) | (ours > self.published.edges[-1])
         return strays
 
-    def stuck(self, ours: Array, theirs: Array) -> Array:
+    def stuck_or_wild(self, ours: Array, theirs: Array) -> Array:
+        """Rows on which the new version alone gives what no better model would."""
+        if _is_probability(self.ours, theirs):
+            wild = np.abs(ours - 0.5) > 1.5
+        else:
+            wild = _beyond(self.ours, ours, _WILD_REACH)
+        wild = wild & self.strays(ours, theirs) if wild.any() else wild
+        return np.asarray(wild | self._stuck(ours, theirs))
+
+    def _stuck(self, ours: Array, theirs: Array) -> Array:
         """Rows that newly share one value, although the previous version tells them well apart."""
         values, counts = np.unique(ours[np.isfinite(ours)], return_counts=True)
         values, counts = values[counts > 1], counts[counts > 1]
@@ -59,7 +68,7 @@ class Baseline:
             if not np.isclose(self.common_values, value, atol=0).any():
                 rows: Array = (ours == value) & np.isfinite(theirs)
                 # A leaf that the baseline happened to miss is as near to the other as usual.
-                if self.varies(theirs[rows]) and np.abs(theirs[rows] - value).mean() > 3 * self.gap:
+                if self.varies(theirs[rows]) and np.abs(theirs[rows] - value).mean() > 2 * self.gap:
                     return rows
                 break
         return np.zeros(len(ours), bool)

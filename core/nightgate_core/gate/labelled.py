@@ -192,6 +192,22 @@ def _judge_skill(truth: Labelled, predictions: Array) -> Finding:
     )
 
 
+def is_hard_period(truth: Labelled, candidate: Array, incumbent: Array) -> bool:
+    """Whether a poor score on the latest rows is their doing, and not the candidate's.
+
+    It is if the candidate predicts much as the incumbent does, and the labels look as usual.
+    """
+    observed, usual = truth.mean(truth.targets), np.array(truth.table.label_means)
+    if truth.schema.classes:
+        is_judged = (usual * len(candidate) >= MIN_MINORITY_ROWS) | (len(usual) == 2)
+        gaps = (logit(observed) - logit(usual))[is_judged]
+    else:
+        gaps = (observed - usual) / truth.scales
+    apart = np.square((candidate - incumbent) / truth.scales).mean()
+    is_alike = apart < 0.25 * (incumbent / truth.scales).var(axis=0).mean()
+    return bool(truth.in_time_order and is_alike and np.abs(gaps).max(initial=0) <= 1)
+
+
 def judge_against(
     truth: Labelled, candidate: Array, other: Array, other_name: str, limits: Limits
 ) -> Finding:
@@ -201,7 +217,10 @@ def judge_against(
     lead = max(float(truth.constant_losses.mean()) - other_loss, 0.0)
     # Where the signal is weak, a share of the loss would be most of the lead over a constant.
     margin = limits.loss_margin * min(other_loss, 2 * lead)
-    limit = other_loss + margin + 3 * truth.error(ours - theirs)
+    noise = truth.error(ours - theirs)
+    limit = other_loss + margin + 3 * noise
+    if lead > other_loss:  # On a few rows, that allowance could swallow a strong model's lead.
+        limit = min(limit, other_loss + margin + lead / 2 + noise)
     return finding(
         "incumbent",
         sound=loss <= limit,

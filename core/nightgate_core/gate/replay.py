@@ -21,7 +21,7 @@ from nightgate_core.tensors import Array, Tensors, is_float
 from nightgate_core.verdict import Finding, Verdict, finding
 
 DISAGREEMENTS = frozenset({"shift", "saturation", "scale", "relation"})
-_MOVED = 0.5  # The share of rows that must have moved for a version to be far from its usual.
+MOVED = 0.5  # The share of rows that must have moved for a version to be far from its usual.
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,12 @@ class Match:
             incumbent_usual=theirs.output_distributions,
         )
 
-    def has_moved(self, outputs: Tensors, usual: Mapping[str, Distribution] | None) -> bool:
+    def has_moved(
+        self, outputs: Tensors, usual: Mapping[str, Distribution] | None, share: float = MOVED
+    ) -> bool:
         columns = series(outputs, self.column_names)
         return any(
-            distance(reference, columns[name])[0] > _MOVED
+            distance(reference, columns[name])[0] > share
             for name, reference in (usual or {}).items()
             if name in columns
         )

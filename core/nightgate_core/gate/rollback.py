@@ -1,13 +1,14 @@
 """After a switch: decides from a stream of replayed rows whether only the new version broke."""
 
 import dataclasses
+import math
 from collections import Counter, deque
 from collections.abc import Iterator
 
 import numpy as np
 
 from nightgate_core.gate.baseline import Baseline
-from nightgate_core.gate.replay import DISAGREEMENTS, Match, Pairs, judge_replay, judge_rows
+from nightgate_core.gate.replay import DISAGREEMENTS, MOVED, Match, Pairs, judge_replay, judge_rows
 from nightgate_core.limits import Bounds
 from nightgate_core.rows import join
 from nightgate_core.sketch import series
@@ -17,10 +18,17 @@ from nightgate_core.verdict import Finding, Verdict, finding
 SHORT_WINDOW_ROWS = 500  # For faults of all the traffic, which should show quickly.
 LONG_WINDOW_ROWS = 10_000  # For faults of a small part of it.
 # Rarer faults add up in a tally, from which every thousand rows take one away.
-_FORGIVEN_SHARE, _TALLY_TIMES = 0.001, 3
-_TALLIED = {"failures": "fails", "finite": "gives NaN or infinity", "segment": "is stuck"}
+_FORGIVEN_SHARE, _TALLY_TIMES = 0.001, 2
+_TALLIED = {
+    "failures": "fails",
+    "finite": "gives NaN or infinity",
+    "segment": "is stuck or far off",
+}
+_SLIGHTLY_MOVED = 0.15
 _MAX_WINDOW_BYTES = 32 << 20
 _MIN_BASELINE_ROWS = 100
+
+_Column = tuple[str, Baseline, Array, Array]  # With the new and the previous version's values.
 
 
 def join_pairs(parts: list[Pairs]) -> Pairs:
@@ -39,6 +47,8 @@ class RollbackJudge:
     def __init__(self, match: Match) -> None:
         self._match = match
         self._baselines: dict[str, Baseline] | None = None
+        self._unusual_share = 0.0  # At most, of sound traffic.
+        self._steady_rows = 0  # Since the traffic last looked changed.
         self._window: deque[Pairs] = deque()
         self._rows = self._bytes = 0
         self._tallies = dict.fromkeys(_TALLIED, 0.0)
@@ -54,12 +64,17 @@ class RollbackJudge:
                 self._learn_usual(long)
             return verdict
         calm, fresh = self._calm(long), self._calm(fresh)
-        stuck = {name: usual.stuck(*columns) for name, usual, *columns in self._columns(calm)}
+        # Wild traffic also throws off some rows that leave the previous version in its range.
+        excused = 2 * self._unusual_rows(long)
+        short, columns = self._latest(), self._columns(calm)
+        is_steady = not self._has_traffic_changed(short)
+        self._steady_rows = self._steady_rows + fresh.answered if is_steady else 0
+        gross = {name: usual.stuck_or_wild(ours, theirs) for name, usual, ours, theirs in columns}
         findings = [
             *judge_rows(calm, match, tolerated),
-            *self._judge_segments(calm, stuck, tolerated, self._unusual_rows(long)),
-            *self._judge_whole(self._calm(self._latest())),
-            *self._judge_tallies(fresh, stuck),
+            *self._judge_segments(columns, gross, tolerated, excused),
+            *self._judge_whole(self._calm(short)),
+            *self._judge_tallies(fresh, [rows for rows in gross.values() if rows.sum() > excused]),
         ]
         findings = [found for found in findings if found.check not in match.waived]
         passed = f"Sound beside {match.incumbent_name} on {self._rows:,} recent distinct rows."
@@ -96,13 +111,15 @@ class RollbackJudge:
             candidate_usual={name: usual.ours for name, usual in baselines.items()},
             incumbent_usual={name: usual.theirs for name, usual in baselines.items()},
         )
+        unusual = self._unusual_rows(pairs)
+        self._unusual_share = (unusual + 3 * math.sqrt(unusual)) / pairs.answered
 
     def _series(self, pairs: Pairs) -> list[tuple[str, Array, Array]]:
         names = self._match.column_names
         ours, theirs = series(pairs.candidate, names), series(pairs.incumbent, names)
         return [(name, ours[name], theirs[name]) for name in ours if name in theirs]
 
-    def _columns(self, pairs: Pairs) -> list[tuple[str, Baseline, Array, Array]]:
+    def _columns(self, pairs: Pairs) -> list[_Column]:
         known = self._baselines or {}
         return [
             (n, known[n], ours, theirs) for n, ours, theirs in self._series(pairs) if n in known
@@ -116,11 +133,12 @@ class RollbackJudge:
             return pairs
         return dataclasses.replace(pairs.only(~upset), failed=pairs.failed, failure=pairs.failure)
 
-    def _unusual_rows(self, pairs: Pairs) -> dict[str, int]:
-        return {
-            name: int(usual.unusual_for_previous(theirs).sum())
-            for name, usual, _, theirs in self._columns(pairs)
-        }
+    def _unusual_rows(self, pairs: Pairs) -> float:
+        """How many more rows than usual take the previous version out of its range."""
+        rows = np.zeros(pairs.answered, bool)
+        for _, usual, _, theirs in self._columns(pairs):
+            rows |= usual.unusual_for_previous(theirs)
+        return max(float(rows.sum()) - self._unusual_share * len(rows), 0.0)
 
     def _judge_whole(self, pairs: Pairs) -> Iterator[Finding]:
         match = self._match
@@ -136,21 +154,25 @@ class RollbackJudge:
         yield from faults
 
     def _has_traffic_changed(self, pairs: Pairs) -> bool:
-        unusual = max(self._unusual_rows(pairs).values(), default=0)
-        has_moved = self._match.has_moved(pairs.incumbent, self._match.incumbent_usual)
-        return has_moved or unusual > 0.1 * pairs.answered
+        match = self._match
+        # A slight move of the previous version is no excuse for a gross one of the new.
+        is_gross = match.has_moved(pairs.candidate, match.candidate_usual)
+        has_moved = match.has_moved(
+            pairs.incumbent, match.incumbent_usual, MOVED if is_gross else _SLIGHTLY_MOVED
+        )
+        return has_moved or self._unusual_rows(pairs) > 0.1 * pairs.answered
 
     def _judge_segments(
-        self, pairs: Pairs, stuck: dict[str, Array], tolerated: int, unusual: dict[str, int]
+        self, columns: list[_Column], gross: dict[str, Array], tolerated: int, excused: float
     ) -> Iterator[Finding]:
         """Counts rows on which the new version alone is far off, or is stuck on one value."""
         match = self._match
-        for name, usual, ours, theirs in self._columns(pairs):
+        for name, usual, ours, theirs in columns:
             bounds = match.limits.bounds.get(name, Bounds())
-            broken = stuck[name] | (_outside(bounds, ours) & ~_outside(bounds, theirs))
-            # Among wild rows, some leave the previous version in its range by chance.
-            if (strays := usual.strays(ours, theirs)).sum() > 2 * unusual[name]:
-                broken |= strays
+            is_steady = np.arange(len(ours)) >= len(ours) - self._steady_rows
+            broken = gross[name] | (usual.strays(ours, theirs) & is_steady)
+            broken &= broken.sum() > excused
+            broken |= _outside(bounds, ours) & ~_outside(bounds, theirs)
             if (count := int(broken.sum())) > tolerated:
                 yield finding(
                     "segment",
@@ -163,13 +185,13 @@ class RollbackJudge:
                 )
                 return
 
-    def _judge_tallies(self, fresh: Pairs, stuck: dict[str, Array]) -> Iterator[Finding]:
-        """Strays are left out, because a better model may rightly be bolder on a few rows."""
+    def _judge_tallies(self, fresh: Pairs, gross: list[Array]) -> Iterator[Finding]:
+        """Mere strays are left out, because a better model may rightly be bolder on a few rows."""
         counts = Counter[str]()
         for found in judge_rows(fresh, self._match, 0):
             counts[found.check] = max(counts[found.check], int(found.value or 0))
-        for rows in stuck.values() if fresh.answered else ():
-            counts["segment"] = max(counts["segment"], int(rows[-fresh.answered :].sum()))
+        if gross and fresh.answered:
+            counts["segment"] = int(np.any(gross, axis=0)[-fresh.answered :].sum())
         limit = _TALLY_TIMES * self._match.limits.rollback_rows
         for check, fault in _TALLIED.items():
             tally = self._tallies[check] + counts[check] - _FORGIVEN_SHARE * fresh.rows
