@@ -32,7 +32,9 @@ def main():
     records, memory = [], {}
     for name in ("dense", "table", "large"):
         subject = Subject(name, options.work / f"{name}-{options.seed}", options.seed)
-        if any(options.cases.search(f"{name}/{c}") for c in throughput.cases(subject, options.seed)):
+        if any(
+            options.cases.search(f"{name}/{c}") for c in throughput.cases(subject, options.seed)
+        ):
             runs, memory[name] = throughput.measure(subject, options)
             records += runs
             (options.work / "runs.json").write_text(json.dumps(records))

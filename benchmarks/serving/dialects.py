@@ -81,7 +81,11 @@ class OpenInference:
 
     def _heading(self, name, values):
         shape = [len(values), values.size // len(values)]
-        return {"name": name, "shape": shape, "datatype": "BYTES" if values.dtype == "O" else "FP32"}
+        return {
+            "name": name,
+            "shape": shape,
+            "datatype": "BYTES" if values.dtype == "O" else "FP32",
+        }
 
     def _class(self, name):
         found = _open_inference_messages(self._python).FindMessageTypeByName(f"inference.{name}")

@@ -7,6 +7,7 @@ The library starts threads, so never open it in a process that will fork.
 import ctypes
 import functools
 import importlib.util
+import math
 import os
 import struct
 import sys
@@ -48,7 +49,6 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "TensorType": (c_int, _P),
     "NumDims": (c_int, _P),
     "Dim": (c_int64, _P, c_int),
-    "TensorByteSize": (c_size_t, _P),
     "TensorData": (_P, _P),
     "StringCopy": (None, _P, c_char_p, c_size_t),
     "StringDealloc": (None, _P),
@@ -65,10 +65,15 @@ _SLOW: dict[str, tuple[Any, ...]] = {
 }
 
 # A TF_TString is 24 bytes. Up to 22 bytes of text sit inside it, after a byte that holds the
-# length times four; the two low bits of that byte are zero only for this inline kind.
+# length times four; the two low bits of that byte are zero only for this inline kind. A view
+# holds the length times four plus three, and then a pointer. See tsl/platform/ctstring_internal.h.
 _RECORD_BYTES = 24
 _INLINE_BYTES = 22
+_INLINE_MARKS = bytes(range(0, 256, 4))
+_VIEW = 3
+_RECORD = np.dtype(f"V{_RECORD_BYTES}")
 _EMPTY_RECORD = bytes(_RECORD_BYTES)
+_MAX_VIEWED_STRINGS, _MAX_VIEWED_BYTES = 20_000, 128
 _MAX_CACHED_RECORDS = 50_000
 
 
@@ -98,20 +103,42 @@ def raise_for(status: int) -> None:
         raise StatusError(Code(code), tf.Message(status).decode(errors="replace"))
 
 
-class _InlineRecords(dict[str | bytes, bytes]):
-    """Ready-made records for short strings. Long ones map to an empty record."""
+class _Records(dict[str | bytes, bytes]):
+    """Ready-made records. A string that needs memory of its own has none."""
+
+    def __init__(self) -> None:
+        # A model may keep a view for as long as it likes, so these are never dropped.
+        self._viewed: dict[bytes, bytes] = {}
 
     def __missing__(self, value: str | bytes) -> bytes:
         data = as_bytes(value)
-        if len(data) > _INLINE_BYTES:
-            return _EMPTY_RECORD
+        if len(data) <= _INLINE_BYTES:
+            record = struct.pack("B23s", len(data) << 2, data)
+        elif data in self._viewed:
+            record = self._viewed[data]
+        elif len(data) <= _MAX_VIEWED_BYTES and len(self._viewed) < _MAX_VIEWED_STRINGS:
+            address = ctypes.cast(c_char_p(data), c_void_p).value
+            view = struct.pack("NP8x", len(data) << 2 | _VIEW, address)
+            record = self._viewed.setdefault(data, view)
+        else:
+            return b""
         if len(self) >= _MAX_CACHED_RECORDS:
             self.clear()
-        record = self[value] = struct.pack("B23s", len(data) << 2, data)
+        self[value] = record
         return record
 
 
-_inline_record = _InlineRecords().__getitem__
+class _Values(dict[bytes, bytes]):
+    """By their inline records. Class names come back again and again."""
+
+    def __missing__(self, record: bytes) -> bytes:
+        if len(self) >= _MAX_CACHED_RECORDS:
+            self.clear()
+        value = self[record] = record[1 : 1 + (record[0] >> 2)]
+        return value
+
+
+_record_of, _value_of = _Records().__getitem__, _Values().__getitem__
 
 
 @functools.lru_cache(maxsize=4096)
@@ -121,12 +148,14 @@ def _packed_shape(shape: tuple[int, ...]) -> bytes:
 
 def to_tensor(array: Array, heap_strings: list[int]) -> int:
     """Copies `array` into a new tensor. The caller frees it, and whatever joins `heap_strings`."""
-    tf = api()
-    dtype = array.dtype
+    tf, dtype = api(), array.dtype
+    unready = []
     if dtype.hasobject:
         values = array.ravel().tolist()
-        records = list(map(_inline_record, values))
-        data = b"".join(records)
+        records = list(map(_record_of, values))
+        if len(data := b"".join(records)) < len(records) * _RECORD_BYTES:
+            unready = [index for index, record in enumerate(records) if not record]
+            data = b"".join([record or _EMPTY_RECORD for record in records])
     else:
         data = array.tobytes()
     tensor: int = tf.AllocateTensor(
@@ -134,12 +163,10 @@ def to_tensor(array: Array, heap_strings: list[int]) -> int:
     )
     start = tf.TensorData(tensor)
     ctypes.memmove(start, data, len(data))
-    if dtype.hasobject and _EMPTY_RECORD in records:
-        for index, record in enumerate(records):
-            if record is _EMPTY_RECORD:
-                text, address = as_bytes(values[index]), start + index * _RECORD_BYTES
-                tf.StringCopy(address, text, len(text))
-                heap_strings.append(address)
+    for index in unready:
+        text, address = as_bytes(values[index]), start + index * _RECORD_BYTES
+        tf.StringCopy(address, text, len(text))
+        heap_strings.append(address)
     return tensor
 
 
@@ -147,16 +174,19 @@ def from_tensor(tensor: int) -> Array:
     tf = api()
     dtype = numpy_type(tf.TensorType(tensor))
     shape = [tf.Dim(tensor, axis) for axis in range(tf.NumDims(tensor))]
-    if 0 in shape:
+    if not (count := math.prod(shape)):
         return np.empty(shape, dtype)
     start = tf.TensorData(tensor)
     if not dtype.hasobject:
-        return np.ndarray(shape, dtype, ctypes.string_at(start, tf.TensorByteSize(tensor)))
-    data = ctypes.string_at(start, tf.TensorByteSize(tensor))
+        return np.ndarray(shape, dtype, ctypes.string_at(start, count * dtype.itemsize))
+    data = ctypes.string_at(start, count * _RECORD_BYTES)
+    if not data[::_RECORD_BYTES].translate(None, _INLINE_MARKS):
+        records = np.frombuffer(data, _RECORD).tolist()
+        return np.fromiter(map(_value_of, records), object, count).reshape(shape)
     values = [
         ctypes.string_at(tf.StringGetDataPointer(start + at), tf.StringGetSize(start + at))
         if data[at] & 3
-        else data[at + 1 : at + 1 + (data[at] >> 2)]
+        else _value_of(data[at : at + _RECORD_BYTES])
         for at in range(0, len(data), _RECORD_BYTES)
     ]
     return strings(values).reshape(shape)

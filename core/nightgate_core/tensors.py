@@ -110,9 +110,9 @@ def from_proto(proto: pb.TensorProto) -> Array:
 
 def _typed_values(proto: pb.TensorProto, dtype: np.dtype[Any]) -> Array:
     field = _TYPES[proto.dtype][1]
-    values = getattr(proto, field)[:]
+    values = getattr(proto, field)
     if dtype.hasobject:
-        return strings(values)
+        return strings(values[:])
     if field in ("int_val", "half_val"):  # Narrow types wrap around, as in TensorFlow.
         return np.array(values, np.int32).astype(_CARRIERS.get(field, dtype)).view(dtype)
     if dtype.kind == "c" and len(values) % 2:
@@ -129,7 +129,10 @@ def fill_proto(proto: pb.TensorProto, array: Array, *, as_content: bool = False)
         shape.dim.add().size = size
     field = _TYPES[code][1]
     if code == pb.DT_STRING:
-        proto.string_val.extend(map(as_bytes, array.ravel().tolist()))
+        values = array.ravel().tolist()
+        proto.string_val.extend(
+            values if set(map(type, values)) == {bytes} else map(as_bytes, values)
+        )
     elif as_content:
         proto.tensor_content = array.tobytes()
     else:

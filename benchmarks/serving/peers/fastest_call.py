@@ -35,7 +35,11 @@ class Model:
         for name in (*makers.split(), "GraphOperationByName"):
             getattr(tf, f"TF_{name}").restype = type("Handle", (c_void_p,), {})
         tf.TF_TensorData.restype, tf.TF_TensorByteSize.restype = c_void_p, c_size_t
-        self._status, graph, options = tf.TF_NewStatus(), tf.TF_NewGraph(), tf.TF_NewSessionOptions()
+        self._status, graph, options = (
+            tf.TF_NewStatus(),
+            tf.TF_NewGraph(),
+            tf.TF_NewSessionOptions(),
+        )
         config = bytes.fromhex(SPEC["config"])
         tf.TF_SetConfig(options, config, c_size_t(len(config)), self._status)
         self._session = tf.TF_LoadSessionFromSavedModel(

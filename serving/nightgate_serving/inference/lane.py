@@ -23,7 +23,9 @@ from nightgate_serving.settings import Settings
 from nightgate_serving.statuses import as_status
 
 # A hand-off to a thread costs about 0.1 ms, so shorter runs than this stay on the event loop.
-_QUICK_SECONDS = 0.002
+_QUICK_SECONDS = 0.004
+_ENOUGH_ROWS = 128  # A request this large gains less from merging than the copying costs.
+_ENOUGH_CALLS = 32
 _STALL_SECONDS, _STALL_PENALTY_SECONDS = 0.2, 60
 
 
@@ -50,6 +52,7 @@ class Call:
     deadline: float  # Zero once nobody is waiting for the answer.
     meter: Meter
     request_id: str
+    patience = 0  # Idle turns of the event loop that may yet bring calls that have arrived.
 
     def encode(self, outputs: Tensors) -> Any:
         return outputs
@@ -100,11 +103,11 @@ class Lane:
         self._rows = shared.counters.counter("nightgate_rows_total", model=model)
         self._ignored = shared.counters.counter("nightgate_ignored_fields_total", model=model)
 
-    def submit_tensors(
-        self, call: Call, inputs: Tensors, habit: Habit, wanted: tuple[str, ...] = ()
-    ) -> None:
-        endpoint = self.endpoint
-        call.payload = feed = endpoint.feed(inputs)
+    def submit_tensors(self, call: Call, inputs: Tensors, habit: Habit) -> None:
+        self.submit_feed(call, self.endpoint.feed(inputs), habit, ())
+
+    def submit_feed(self, call: Call, feed: Tensors, habit: Habit, wanted: tuple[str, ...]) -> None:
+        endpoint, call.payload = self.endpoint, feed
         call.rows, call.wanted, call.group = row_count(feed), wanted, None
         call.bytes = max(call.bytes, sum([array.nbytes for array in feed.values()]))
         if call.rows and endpoint.merges:
@@ -123,7 +126,10 @@ class Lane:
             self._make_room()
         elif not self._is_scheduled:
             self._is_scheduled = True
-            self._loop.call_soon(self._flush)
+            if call.patience and call.group and (call.rows or 0) < _ENOUGH_ROWS:
+                self._loop.call_soon(self._linger, call.patience, call.patience, 1)
+            else:
+                self._loop.call_soon(self._flush)
         self._queue.append(call)
         self._queued_bytes += call.bytes
 
@@ -149,6 +155,14 @@ class Lane:
                 f"shortly. See --max-queue, which is {settings.max_queue}.",
             )
 
+    def _linger(self, patience: int, turns_left: int, known: int) -> None:
+        waiting = len(self._queue)
+        turns_left = patience if waiting > known else turns_left - 1
+        if turns_left and waiting < _ENOUGH_CALLS:
+            self._loop.call_soon(self._linger, patience, turns_left, waiting)
+        else:
+            self._flush()
+
     def _flush(self) -> None:
         self._is_scheduled = True
         try:
@@ -165,7 +179,12 @@ class Lane:
             self._queued_bytes -= size
             first.fail(expired())
             return
-        if rows and (group := first.group) is not None and self.endpoint.merges:
+        if (
+            rows
+            and rows < _ENOUGH_ROWS
+            and (group := first.group) is not None
+            and self.endpoint.merges
+        ):
             while queue and (call := queue[0]).group == group and call.deadline >= now:
                 if (total := rows + (call.rows or 0)) > max_rows:
                     break

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from itertools import groupby
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from nightgate_serving.messages import Habit, Observation, Piece
 # under the rate, and so does a burst after a quiet spell.
 SAMPLED_ROWS_A_SECOND = 1000
 MAX_SAMPLED_BURST = 10_000
+_SPARE_ROWS = 500  # Held beyond the allowance, so that there is a choice.
 _MAX_SAMPLE_BYTES = 16 << 20
 _MAX_INTACT_BYTES = 1 << 20
 _MAX_PENDING_BYTES = 4 << 20
@@ -38,6 +40,8 @@ class Observer:
         self._packing, self._columns = packing, columns
         self._seen = Observation(*self._subject)
         self._pending: list[tuple[Tensors, Tensors]] = []
+        self._unsampled: list[Tensors] = []
+        self._pending_rows = 0
         self._pending_bytes = self._sample_bytes = self._sample_rows = self._failed_rows = 0
         self._allowance, self._allowed_at = float(MAX_SAMPLED_BURST), time.monotonic()
         self._random = np.random.default_rng()
@@ -47,8 +51,16 @@ class Observer:
         habits.add(habit if len(habits) < _MAX_HABITS else Habit())
 
     def answered(self, feed: Tensors, outputs: Tensors, request_bytes: int) -> None:
-        self._pending.append((feed, outputs))
-        self._pending_bytes += request_bytes + _BYTES_A_BATCH
+        rows = row_count(feed)
+        has_plenty = self._pending_rows > self._allowance + _SPARE_ROWS
+        if has_plenty and rows and rows == row_count(outputs) and _is_finite(outputs):
+            # Inputs that are let go at once are still in the processor's cache for the next ones.
+            self._unsampled.append(outputs)
+        else:
+            self._pending.append((feed, outputs))
+            self._pending_rows += rows or 1
+            self._pending_bytes += request_bytes
+        self._pending_bytes += _BYTES_A_BATCH
         for array in outputs.values():
             self._pending_bytes += array.nbytes
         if self._pending_bytes > _MAX_PENDING_BYTES:
@@ -69,7 +81,10 @@ class Observer:
         return seen if seen.habits or seen.samples or seen.sketches else None
 
     def _digest(self) -> None:
-        pending, self._pending, self._pending_bytes = self._pending, [], 0
+        pending, unsampled = self._pending, self._unsampled
+        self._pending, self._unsampled, self._pending_rows, self._pending_bytes = [], [], 0, 0
+        for _, answers in groupby(unsampled, lambda outputs: _form({}, outputs)):
+            self._sketch(series(join(list(answers)), self._columns))
         if not pending:
             return
         alike: dict[object, list[tuple[Tensors, Tensors]]] = defaultdict(list)
@@ -90,14 +105,18 @@ class Observer:
         whole = not self._packing and not _is_rows(feeds[0], answers[0])
         outputs = join([_stacked(answer) for answer in answers] if whole else answers)
         columns = series(outputs, self._columns)
-        sketches = {self._prefix + name: Sketch(values) for name, values in columns.items()}
-        merge_into(self._seen.sketches, sketches)
+        sketches = self._sketch(columns)
         if feeds[0] and self._allowance >= 1 and self._sample_rows < MAX_SAMPLED_BURST:
             feed = join([_stacked(feed) for feed in feeds] if whole else feeds)
             broken = any(sketch.non_finite for sketch in sketches.values())
             chosen = self._choose(row_count(feed) or 0, columns if broken else {})
             self._allowance -= len(chosen)
             self._keep(self._piece(take(feed, chosen), whole=whole), take(columns, chosen))
+
+    def _sketch(self, columns: Tensors) -> dict[str, Sketch]:
+        sketches = {self._prefix + name: Sketch(values) for name, values in columns.items()}
+        merge_into(self._seen.sketches, sketches)
+        return sketches
 
     def _choose(self, rows: int, columns: Tensors) -> Array:
         """Rows with a non-finite value in `columns` get up to half of the places."""
@@ -122,6 +141,10 @@ class Observer:
             self._sample_bytes += size
             self._sample_rows += len(piece)
             self._seen.samples.append((piece, columns))
+
+
+def _is_finite(outputs: Tensors) -> bool:
+    return all(np.isfinite(array).all() for array in outputs.values() if not array.dtype.hasobject)
 
 
 def _is_rows(feed: Tensors, outputs: Tensors) -> bool:

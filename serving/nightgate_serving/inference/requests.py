@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_core.packing import Packing
 from nightgate_core.runtime import DEFAULT_SIGNATURE, Model, Signature
 from nightgate_core.tensors import Array, Tensors, declared_bytes, from_proto, strings, type_name
 from nightgate_proto import inference_pb2 as pb
@@ -37,6 +38,41 @@ def predict_inputs(request: pb.PredictRequest, signature: Signature, max_bytes: 
         except StatusError as error:
             raise StatusError(error.code, f"Input {alias!r}: {error}.") from error
     return inputs
+
+
+def packed_feed(request: pb.PredictRequest, packing: Packing) -> Tensors | None:
+    """A quicker way for our exports, if every input is written out in full and none is extra."""
+    given, numbers, texts, rows = request.inputs, [], [], 0
+    if len(given) != len(packing.numbers) + len(packing.texts):
+        return None
+    for columns, dtype in ((packing.numbers, DT_FLOAT), (packing.texts, DT_STRING)):
+        for column in columns:
+            proto = given.get(column.name)
+            if proto is None or proto.dtype != dtype or column.width:
+                return None
+            if not rows:
+                shape = proto.tensor_shape
+                sizes = [dim.size for dim in shape.dim]
+                if sizes[1:] not in ([], [1]) or shape.unknown_rank or min(sizes, default=0) < 1:
+                    return None
+                rows = sizes[0]
+            elif proto.tensor_shape != shape:
+                return None
+            content = proto.tensor_content
+            if dtype == DT_FLOAT:
+                numbers.append(content := content or np.asarray(proto.float_val).tobytes())
+                if len(content) != 4 * rows:
+                    return None
+            elif content or len(values := proto.string_val[:]) != rows:
+                return None
+            else:
+                texts += values
+    feed = {}
+    if numbers:
+        feed["numbers"] = np.frombuffer(b"".join(numbers), np.float32).reshape(-1, rows).T
+    if texts:
+        feed["texts"] = strings(texts).reshape(-1, rows).T
+    return feed
 
 
 def wanted_outputs(request: pb.PredictRequest, signature: Signature) -> tuple[str, ...]:

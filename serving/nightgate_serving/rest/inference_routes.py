@@ -1,30 +1,30 @@
 """Predict, classify and regress, answered on the event loop."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
-from itertools import chain
 from time import monotonic
 from typing import Any
 
-import msgspec
-
 from nightgate_core.errors import StatusError
+from nightgate_core.rows import row_count
 from nightgate_core.tensors import Tensors
 from nightgate_serving.inference.catalog import Catalog, Served
 from nightgate_serving.inference.lane import Call, Lane, spans
 from nightgate_serving.inference.meters import Meter
 from nightgate_serving.inference.requests import Method, example_inputs
 from nightgate_serving.messages import Habit
-from nightgate_serving.rest import json_answers, json_requests
+from nightgate_serving.rest import bulk_numbers, json_answers, json_requests
 from nightgate_serving.rest.bodies import gunzip
 from nightgate_serving.rest.connection import JSON, OK, Connection
+from nightgate_serving.rest.formats import UNFIT, Format, Unsupported
 from nightgate_serving.rest.heads import Head, Target
 from nightgate_serving.rest.json_values import parse_object
-from nightgate_serving.rest.row_formats import RowFormat, Unsupported
 from nightgate_serving.statuses import as_status, too_large
 
-_MAX_ROW_LANES = 4  # For one version. Callers rarely have more ways of spelling a row.
+_MAX_FORMS = 6  # For one version. Callers rarely have more ways of spelling a request.
+_WRITERS = {True: json_answers.by_row, False: json_answers.columnar}
 _MAX_TARGETS = 1024
 _BYTES_A_PARSED_VALUE = 32
 
@@ -47,45 +47,43 @@ class HttpCall(Call):
             self.meter.failed(error, self.connection.reply_error(error))
 
 
-class RowLane(Lane):
-    """Its calls carry decoded rows, which become tensors and then JSON a batch at a time."""
+class FormatLane(Lane):
+    """Its calls carry decoded values, which become tensors and then JSON a batch at a time."""
 
-    def __init__(self, like: Lane, habit: Habit, first_feed: Tensors) -> None:
+    def __init__(self, like: Lane, habit: Habit, first_feed: Tensors, *, by_row: bool) -> None:
         super().__init__(like.model, like.version, like.endpoint, like.observer, like.shared)
-        self._habit = habit
-        self._format = RowFormat(like.endpoint, habit, first_feed)
+        self._habit, self._by_row = habit, by_row
+        self._format = Format(like.endpoint, habit, first_feed, by_row=by_row)
         self.decode = self._format.decode
 
     def gather(self, calls: list[Call]) -> Tensors:
-        if len(calls) == 1:
-            return self._format.gather(calls[0].payload)
-        return self._format.gather(list(chain.from_iterable([call.payload for call in calls])))
+        return self._format.gather([call.payload for call in calls])
 
     def answers(self, calls: list[Call], outputs: Tensors) -> list[Any]:
         self.note(self._habit, len(calls))
         if len(calls) == 1:
-            return [json_answers.by_row(outputs)]
-        rows = json_answers.rows(outputs)
-        if len(rows) > len(calls):
-            rows = [b",".join(rows[span]) for span in spans(calls)]
-        return list(map(b'{"predictions":[%b]}'.__mod__, rows))
+            return [_WRITERS[self._by_row](outputs)]
+        is_one_each = row_count(outputs) == len(calls)
+        write = json_answers.each_by_row if self._by_row else json_answers.each_columnar
+        return write(outputs, None if is_one_each else spans(calls))
 
 
 class _Shortcuts:
     """What ordinary requests to one version have been seen to look like."""
 
     def __init__(self) -> None:
-        self.lanes: list[RowLane] = []
-        self.forms: set[object] = set()
+        self.lanes: list[FormatLane] = []
+        self.numeric: Lane | None = None
+        self._forms: set[object] = set()
 
-    def learn(self, lane: Lane, habit: Habit, feed: Tensors) -> None:
-        form = (lane.endpoint.signature.name, habit, *(a.shape[1:] for a in feed.values()))
-        if len(self.forms) < _MAX_ROW_LANES and form not in self.forms:
-            self.forms.add(form)
-            try:
-                self.lanes.append(RowLane(lane, habit, feed))
-            except Unsupported:
-                return
+    def learn(self, lane: Lane, habit: Habit, feed: Tensors, *, by_row: bool) -> None:
+        if not lane.endpoint.packing and bulk_numbers.suits(lane.endpoint.signature):
+            self.numeric = lane
+        form = (lane.endpoint.signature.name, by_row, habit, *(a.shape[1:] for a in feed.values()))
+        if len(self._forms) < _MAX_FORMS and form not in self._forms:
+            self._forms.add(form)
+            with contextlib.suppress(Unsupported):
+                self.lanes.append(FormatLane(lane, habit, feed, by_row=by_row))
 
 
 class InferenceRoutes:
@@ -94,7 +92,7 @@ class InferenceRoutes:
         self._timeout = self._settings.http_timeout_seconds
         self._max_values = self._settings.max_tensor_bytes // _BYTES_A_PARSED_VALUE
         self._shortcuts: weakref.WeakKeyDictionary[Served, _Shortcuts] = weakref.WeakKeyDictionary()
-        self._resolved: dict[Target, tuple[Served, list[RowLane], Meter, bytes]] = {}
+        self._resolved: dict[Target, tuple[Served, _Shortcuts, Meter, bytes]] = {}
         catalog.on_change.append(self._resolved.clear)
 
     def handle(self, connection: Connection, head: Head, target: Target, body: bytes) -> None:
@@ -103,7 +101,7 @@ class InferenceRoutes:
         call.deadline = started + self._timeout
         call.connection, call.request_id = connection, head.request_id
         try:
-            served, lanes, call.meter, call.headers = self._resolved.get(target) or self._resolve(
+            served, known, call.meter, call.headers = self._resolved.get(target) or self._resolve(
                 target
             )
             if head.is_gzipped:
@@ -111,12 +109,14 @@ class InferenceRoutes:
             call.bytes = size = len(body)
             if size > self._max_values:
                 self._check_values(body)
-            for lane in lanes:
+            if size > bulk_numbers.MIN_BYTES and known.numeric and _bulk(call, known.numeric, body):
+                return
+            for lane in known.lanes:
                 try:
-                    call.payload = rows = lane.decode(body).instances
-                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    call.payload, call.rows = lane.decode(body)
+                except UNFIT:
                     continue
-                call.rows, call.group, call.wanted = len(rows), True, ()
+                call.group, call.wanted = True, ()
                 lane.submit(call)
                 return
             if target.action == "predict":
@@ -128,14 +128,14 @@ class InferenceRoutes:
             call.meter = self._catalog.meter(target.model, target.action, "REST")
             call.fail(as_status(error))
 
-    def _resolve(self, target: Target) -> tuple[Served, list[RowLane], Meter, bytes]:
+    def _resolve(self, target: Target) -> tuple[Served, _Shortcuts, Meter, bytes]:
         served = self._catalog.find(target.model, target.version, target.label)
-        lanes = self._shortcuts.setdefault(served, _Shortcuts()).lanes
+        known = self._shortcuts.setdefault(served, _Shortcuts())
         if len(self._resolved) >= _MAX_TARGETS:
             self._resolved.clear()
         resolved = self._resolved[target] = (
             served,
-            lanes if target.action == "predict" else [],
+            known if target.action == "predict" else _Shortcuts(),
             self._catalog.meter(target.model, target.action, "REST"),
             JSON + b"X-Model-Version: %d\r\n" % served.version,
         )
@@ -151,10 +151,11 @@ class InferenceRoutes:
     def _predict(self, call: HttpCall, served: Served, request: dict[str, Any]) -> None:
         lane = served.lane(json_requests.signature_name(request))
         inputs, habit = json_requests.predict_inputs(request, lane.endpoint)
-        call.writer = json_answers.by_row if "instances" in request else json_answers.columnar
+        by_row = "instances" in request
+        call.writer = _WRITERS[by_row]
         lane.submit_tensors(call, inputs, habit)
-        if "instances" in request:
-            self._shortcuts[served].learn(lane, habit, call.payload)
+        if call.rows:
+            self._shortcuts[served].learn(lane, habit, call.payload, by_row=by_row)
 
     def _run_examples(
         self, call: HttpCall, served: Served, request: dict[str, Any], method: Method
@@ -165,3 +166,11 @@ class InferenceRoutes:
         write = json_answers.classified if method == "classify" else json_answers.regressed
         call.writer = functools.partial(write, len(inputs["inputs"]))
         lane.submit_tensors(call, inputs, Habit())
+
+
+def _bulk(call: HttpCall, lane: Lane, body: bytes) -> bool:
+    if found := bulk_numbers.read(body, lane.endpoint.signature):
+        inputs, habit, by_row = found
+        call.writer = _WRITERS[by_row]
+        lane.submit_tensors(call, inputs, habit)
+    return bool(found)

@@ -8,12 +8,13 @@ import numpy as np
 import orjson
 
 from nightgate_core.errors import invalid
-from nightgate_core.rows import row_count
+from nightgate_core.rows import row_count, take
 from nightgate_core.tensors import Array, Tensors, is_float
 from nightgate_serving.inference.requests import classifications, regressions
 
 _NON_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
 _MAX_CACHED_BYTES = 100
+_SLOT = b"\0"  # JSON never holds it.
 
 
 def columnar(outputs: Tensors) -> bytes:
@@ -26,27 +27,54 @@ def columnar(outputs: Tensors) -> bytes:
 def by_row(outputs: Tensors) -> bytes:
     if len(outputs) == 1 and row_count(outputs) is not None:
         return b'{"predictions":%b}' % tensor(*next(iter(outputs.items())))
-    return b'{"predictions":[%b]}' % b",".join(rows(outputs))
+    template, cells = _table(outputs)
+    # Filling one list by slices and joining it once is three times as quick as a format a row.
+    *openings, closing = template.split(_SLOT)
+    step = 2 * len(cells) + 1
+    pieces = [*chain.from_iterable(zip(openings, openings, strict=True)), closing + b","]
+    pieces *= len(cells[0])
+    for place, column in enumerate(cells):
+        pieces[2 * place + 1 :: step] = column
+    return b'{"predictions":[%b]}' % b"".join(pieces)[:-1]
 
 
-def rows(outputs: Tensors) -> list[bytes]:
-    """Each row's own JSON. A whole output is written at once and then cut up."""
+def each_by_row(outputs: Tensors, spans: list[slice] | None) -> list[bytes]:
+    """The answers to merged requests. Without `spans`, each asked about one row."""
+    template, cells = _table(outputs)
+    if spans is None:
+        return _filled(b'{"predictions":[%b]}' % template, cells)
+    rows = _filled(template, cells)
+    return [b'{"predictions":[%b]}' % b",".join(rows[span]) for span in spans]
+
+
+def each_columnar(outputs: Tensors, spans: list[slice] | None) -> list[bytes]:
+    if spans is not None:
+        return [columnar(take(outputs, span)) for span in spans]
+    template, cells = _table(outputs)
+    return _filled(b'{"outputs":%b}' % template.replace(_SLOT, b"[%b]" % _SLOT), cells)
+
+
+def _table(outputs: Tensors) -> tuple[bytes, list[list[bytes]]]:
+    """A row with a slot for each output, and what fills them. An output is written, then cut up."""
     if row_count(outputs) is None:
         raise invalid(
             'The outputs do not have one entry for each row. Send "inputs" in place of "instances".'
         )
     template = _row_template(tuple([(name, array.ndim) for name, array in outputs.items()]))
-    cells = [_cells(name, array) for name, array in outputs.items()]
-    return cells[0] if template == b"%b" else list(map(template.__mod__, zip(*cells, strict=True)))
+    return template, [_cells(name, array) for name, array in outputs.items()]
+
+
+def _filled(template: bytes, cells: list[list[bytes]]) -> list[bytes]:
+    fill = template.replace(b"%", b"%%").replace(_SLOT, b"%b").__mod__
+    return list(map(fill, zip(*cells, strict=True)))
 
 
 @functools.lru_cache(maxsize=256)
 def _row_template(ranks: tuple[tuple[str, int], ...]) -> bytes:
-    slots = {name: b"[%b]" if rank > 1 else b"%b" for name, rank in ranks}
+    slots = {name: b"[%b]" % _SLOT if rank > 1 else _SLOT for name, rank in ranks}
     if len(slots) == 1:
         return slots[ranks[0][0]]
-    fields = (orjson.dumps(name).replace(b"%", b"%%") + b":" + slot for name, slot in slots.items())
-    return b"{%b}" % b",".join(fields)
+    return b"{%b}" % b",".join(orjson.dumps(name) + b":" + slot for name, slot in slots.items())
 
 
 def _cells(name: str, array: Array) -> list[bytes]:

@@ -22,6 +22,7 @@ from nightgate_serving.statuses import as_status, too_large
 M = TypeVar("M", bound=Message)
 
 _USUAL = Habit()
+_MAX_EXPANSION = 12  # An empty string is 2 bytes on the wire, and 24 in a tensor.
 
 
 class RpcCall(Call):
@@ -29,6 +30,9 @@ class RpcCall(Call):
 
     __slots__ = ("outcome", "writer")
     writer: Callable[[Tensors], Any]
+    patience = int(
+        __import__("os").environ.get("PAT", 4)
+    )  # grpc.aio hands over one call in every few turns of the loop.
 
     def __init__(self, seconds_left: float | None, request_id: str) -> None:
         self.outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -79,14 +83,17 @@ class Inference:
             lane = self.find(spec).lane(spec.signature_name)
             call.meter, call.bytes = self._catalog.meter(name, "Predict", "GRPC"), len(content)
             endpoint, habit = lane.endpoint, _USUAL
-            inputs = requests.predict_inputs(
-                request, endpoint.signature, self._settings.max_tensor_bytes
-            )
-            if not len(inputs) == len(request.inputs) == len(endpoint.signature.inputs):
-                habit = Habit(True, endpoint.check_names(request.inputs, extras_allowed=False))
+            feed, limit = None, self._settings.max_tensor_bytes
+            if endpoint.packing and len(content) * _MAX_EXPANSION <= limit:
+                feed = requests.packed_feed(request, endpoint.packing)
+            if feed is None:
+                inputs = requests.predict_inputs(request, endpoint.signature, limit)
+                if not len(inputs) == len(request.inputs) == len(endpoint.signature.inputs):
+                    habit = Habit(True, endpoint.check_names(request.inputs, extras_allowed=False))
+                feed = endpoint.feed(inputs)
             call.writer = functools.partial(_predicted, lane, self._settings.outputs_as_content)
-            lane.submit_tensors(
-                call, inputs, habit, requests.wanted_outputs(request, endpoint.signature)
+            lane.submit_feed(
+                call, feed, habit, requests.wanted_outputs(request, endpoint.signature)
             )
         except Exception as error:
             self._fail(call, name, "Predict", error)
