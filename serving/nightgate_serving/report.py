@@ -1,6 +1,6 @@
 """The sanity report: what is live, how its outputs look, and the verdict on each version."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -72,4 +72,4 @@ class ModelReport(Struct, frozen=True, kw_only=True):
     histograms: dict[str, Histogram]
     drift: DriftReport
     versions: list[VersionReport]
-    example_row: dict[str, object] | None  # Made up, column by column.
+    example_row: dict[str, Any] | None  # Made up, column by column.

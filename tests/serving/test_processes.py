@@ -88,8 +88,8 @@ def test_a_stop_signal_finishes_accepted_requests_and_leaves_nothing_behind(tmp_
         Stubs(server.grpc_address) as stubs,
         socket.create_connection(("127.0.0.1", server.http_port)) as raw,
     ):
-        stubs.predict(predict_request("slow", x=[[1.0]]))
-        over_grpc = stubs.prediction.Predict.future(predict_request("slow", x=[[1e6]] * 9), 60)
+        stubs.predict(predict_request("slow", x=[5e4]))
+        over_grpc = stubs.prediction.Predict.future(predict_request("slow", x=[1e6] * 9), 60)
         body = b'{"instances": [1000000]}'
         raw.sendall(b"POST /v1/models/slow:predict HTTP/1.1\r\nContent-Length: 24\r\n\r\n" + body)
         assert server.get("/healthz").ok

@@ -12,7 +12,7 @@ from tests.support.upstream import Stubs, predict_request
 
 
 class Load:
-    """For models made by `models.logistic`. Each answer is a version, the rows and their outputs."""
+    """For models from `models.logistic`. Each answer is a version, the rows and their outputs."""
 
     def __init__(self, server, model, callers=1):
         self.answers, self.failures = [], []

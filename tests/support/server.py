@@ -23,9 +23,18 @@ def free_ports(count):
 
 
 class Server:
-    """Use as `with Server(path, *flags) as server:`. It has one worker unless the flags say more."""
+    """Use as `with Server(path, *flags) as server:`. It has one worker unless told otherwise."""
 
-    def __init__(self, *words, ready=True, scheme="http", launcher=(), env=None, **options):
+    def __init__(
+        self,
+        *words,
+        ready=True,
+        scheme="http",
+        launcher=(),
+        env=None,
+        has_http_port=True,
+        **options,
+    ):
         self.grpc_port, self.http_port = free_ports(2)
         self.url = f"{scheme}://127.0.0.1:{self.http_port}"
         self.grpc_address = f"127.0.0.1:{self.grpc_port}"
@@ -35,6 +44,7 @@ class Server:
         self._scratch = tempfile.TemporaryDirectory()
         self._log = Path(self._scratch.name, "log")
         ports = (f"--port={self.grpc_port}", f"--rest_api_port={self.http_port}")
+        ports = ports if has_http_port else ports[:1]
         self._command = [*launcher, NIGHTGATE, "serve", *ports, "--workers=1", *map(str, words)]
         environment = os.environ | {"XDG_STATE_HOME": self._scratch.name} | (env or {})
         self._options = {"env": environment, "start_new_session": True} | options

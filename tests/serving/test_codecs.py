@@ -1,0 +1,189 @@
+"""The quick readers and writers must agree with the general ones, and with TensorFlow's."""
+
+import contextlib
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+from nightgate_core.errors import StatusError
+from nightgate_core.packing import Packing
+from nightgate_core.rows import join, take
+from nightgate_core.runtime import Model, TensorSpec
+from nightgate_core.schema import Column, Schema
+from nightgate_core.tensors import NUMPY_TYPES, fill_proto, from_proto, strings
+from nightgate_proto import inference_pb2, tensor_pb2
+from nightgate_serving.inference import requests
+from nightgate_serving.inference.endpoint import Endpoint
+from nightgate_serving.rest import bulk_numbers, json_answers, json_requests
+from nightgate_serving.rest.formats import UNFIT, Format
+from nightgate_serving.rest.json_values import parse_object
+from nightgate_serving.settings import Batching
+from tests.support import models
+from tests.support.models import tf
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+FLOAT, STRING = TensorSpec(tensor_pb2.DT_FLOAT, None), TensorSpec(tensor_pb2.DT_STRING, None)
+NUMERIC = [dtype for dtype in NUMPY_TYPES.values() if dtype.kind in "biufc"]
+numbers = st.floats(-1e39, 1e39) | st.integers(-(2**70), 2**70)
+cells = numbers | st.none() | st.booleans() | st.text(max_size=3)
+pytestmark = pytest.mark.filterwarnings("ignore:overflow")
+
+
+def table_endpoint(*columns):
+    """An endpoint without a model, for reading only."""
+    endpoint = Endpoint.__new__(Endpoint)
+    inputs = {c.name: FLOAT if c.kind == "number" else STRING for c in columns}
+    endpoint.signature = SimpleNamespace(name="serving_default", inputs=inputs, defaults={})
+    endpoint.native = SimpleNamespace(spellings={"code": {"7": "007"}})
+    endpoint.packing = Packing(Schema(columns, "regression", ("y",)))
+    return endpoint
+
+
+def general(body, endpoint):
+    inputs, habit = json_requests.predict_inputs(parse_object(body), endpoint)
+    return endpoint.feed(inputs), habit
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for name, array in expected.items():
+        if array.dtype.hasobject:
+            as_bytes = np.vectorize(lambda v: v.encode() if isinstance(v, str) else v, [object])
+            assert as_bytes(found[name]).tolist() == as_bytes(array).tolist()
+        else:
+            np.testing.assert_array_equal(found[name], array, strict=True)
+
+
+@seeded
+@given(
+    hnp.arrays(st.sampled_from(NUMERIC), hnp.array_shapes(min_dims=0, min_side=0)), st.booleans()
+)
+def test_tensor_messages_agree_with_tensorflow(array, as_content):
+    ours, theirs = tensor_pb2.TensorProto(), tf.make_tensor_proto(array)
+    fill_proto(ours, array, as_content=as_content)
+    read_by_them = tf.make_ndarray(type(theirs).FromString(ours.SerializeToString()))
+    read_by_us = from_proto(tensor_pb2.TensorProto.FromString(theirs.SerializeToString()))
+    np.testing.assert_array_equal(read_by_them, array, strict=True)
+    np.testing.assert_array_equal(read_by_us, array, strict=True)
+
+
+@pytest.fixture(scope="module")
+def echo():
+    return Model(models.echo())
+
+
+@seeded
+@given(st.lists(st.binary(max_size=30) | st.text(max_size=200) | st.just("v" * 40), min_size=1))
+def test_strings_of_any_length_pass_through_the_runtime(echo, values):
+    outputs = echo.signature("string").run({"x": strings(values)})
+    assert_same(outputs, {"y": strings(values)})
+
+
+@seeded
+@given(st.data(), st.booleans())
+def test_merged_table_rows_are_read_as_each_would_be_alone(data, by_row):
+    endpoint = table_endpoint(
+        Column("code", "category"), Column("a", "number"), Column("v", "number", 2)
+    )
+    number = st.floats(-1e39, 1e39) | st.integers(-(2**60), 2**60) | st.none() | st.booleans()
+    row = st.fixed_dictionaries(
+        {"a": number, "v": st.tuples(number, number), "code": st.just(7) | cells, "new": cells}
+    )
+    batches = data.draw(st.lists(st.lists(row, min_size=1, max_size=3), min_size=1, max_size=3))
+    bodies = [
+        {"instances": rows} if by_row else {"inputs": {k: [r[k] for r in rows] for k in rows[0]}}
+        for rows in batches
+    ]
+    bodies = [json.dumps(body).encode() for body in bodies]
+    feeds, habits = zip(*(general(body, endpoint) for body in bodies), strict=True)
+    quick = Format(endpoint, habits[0], feeds[0], by_row=by_row)
+
+    payloads, rows = zip(*map(quick.decode, bodies), strict=True)
+    assert list(rows) == list(map(len, batches))
+    assert_same(quick.gather(list(payloads)), join(feeds))
+
+
+nested = st.recursive(numbers | numbers | cells, lambda item: st.lists(item, max_size=3))
+boxes = hnp.arrays(np.float64, hnp.array_shapes(max_side=2), elements=st.floats(-9, 9))
+
+
+@settings(seeded, max_examples=600)
+@given(
+    st.sampled_from(["inputs", "instances"]),
+    nested | boxes.map(np.ndarray.tolist) | st.lists(st.lists(nested, min_size=2, max_size=2)),
+    st.booleans(),
+    st.sampled_from([{}, {"signature_name": ""}, {"signature_name": "int8"}, {"inputs": [1]}]),
+)
+def test_the_quick_readers_accept_only_what_the_general_one_does(echo, key, value, named, more):
+    endpoint = Endpoint(echo, "serving_default", None, Batching())
+    body = json.dumps({key: {"x": value} if named else value} | more).encode()
+    first, habit = general(json.dumps({key: [[1, 2]]}).encode(), endpoint)
+    quick, found = Format(endpoint, habit, first, by_row=key == "instances"), []
+    with contextlib.suppress(*UNFIT):
+        found.append(quick.gather([quick.decode(body)[0]]))
+    if bulk_numbers.IS_AVAILABLE and (bulk := bulk_numbers.read(body, endpoint.signature)):
+        found.append(bulk[0])
+    for feed in found:
+        assert more.get("signature_name") != "int8"
+        assert_same(feed, general(body, endpoint)[0])
+
+
+@pytest.mark.skipif(not bulk_numbers.IS_AVAILABLE, reason="pysimdjson is absent")
+@pytest.mark.parametrize(
+    ("content", "shape"),
+    [
+        (b'{"instances": [[[1], [2]], [[3], [4.5]]]}', (2, 2, 1)),
+        (b'{"inputs": {"x": [1, 2]}, "signature_name": "serving_default"}', (2,)),
+        (b'{"inputs": [[1, 2], [3], [4, 5, 6]]}', None),
+        (b'{"inputs": [[1, 2], [3, [4]]]}', None),
+        (b'{"inputs": [1, [], [2, 3]]}', None),
+        (b'{"inputs": [1], "inputs": [2]}', None),
+    ],
+)
+def test_bulk_reading_takes_only_rectangles(echo, content, shape):
+    found = bulk_numbers.read(content, echo.signature())
+    assert (found and found[0]["x"].shape) == shape
+
+
+@seeded
+@given(st.data())
+def test_a_packed_message_is_read_as_the_general_reader_would(data):
+    endpoint = table_endpoint(Column("a", "number"), Column("b", "number"), Column("c", "category"))
+    request, rows = inference_pb2.PredictRequest(), data.draw(st.integers(1, 3))
+    shapes = st.sampled_from([(rows,)] * 8 + [(rows, 1), (rows + 1,), (1, rows)])
+    for name in "abc":
+        array = data.draw(hnp.arrays("S2" if name == "c" else np.float32, shapes))
+        array = array.astype(object) if name == "c" else array
+        fill_proto(request.inputs[name], array, as_content=data.draw(st.booleans()))
+        if not data.draw(st.integers(0, 9)):  # The last value stands for the rest.
+            del request.inputs[name].float_val[1:], request.inputs[name].string_val[1:]
+    quick = requests.packed_feed(request, endpoint.packing)
+    try:
+        expected = endpoint.feed(requests.predict_inputs(request, endpoint.signature, 1 << 20))
+    except StatusError:
+        assert quick is None
+    else:
+        assert_same(expected if quick is None else quick, expected)
+
+
+@seeded
+@given(st.data(), st.lists(st.integers(1, 2), min_size=1, max_size=4))
+def test_merged_answers_are_written_as_each_would_be_alone(data, sizes):
+    outputs = {}
+    for name in data.draw(st.sets(st.sampled_from(["a", "%b", '"\0']), min_size=1)):
+        shape = (sum(sizes), *data.draw(hnp.array_shapes(min_dims=0, max_dims=2, min_side=0)))
+        array = data.draw(hnp.arrays(st.sampled_from(["f4", "i8", "?", "S3"]), shape))
+        outputs[name] = array.astype(object) if array.dtype.kind == "S" else array
+    ends = np.cumsum([0, *sizes])
+    spans = list(map(slice, ends, ends[1:]))
+    parts, given_spans = [take(outputs, s) for s in spans], None if max(sizes) == 1 else spans
+
+    assert json_answers.each_by_row(outputs, given_spans) == list(map(json_answers.by_row, parts))
+    columnar = json_answers.each_columnar(outputs, given_spans)
+    assert columnar == list(map(json_answers.columnar, parts))
+    assert len(json.loads(json_answers.by_row(outputs))["predictions"]) == sum(sizes)
