@@ -38,6 +38,12 @@ def install_peers(folder):
             done.touch()
 
 
+def private_megabytes(pid):
+    """Mapped files do not count, and a page shared since a fork is split among its sharers."""
+    pages = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    return int(re.search(r"Pss_Anon: *(\d+)", pages)[1]) / 1024
+
+
 @dataclass
 class Contender:
     name: str
@@ -46,6 +52,7 @@ class Contender:
     protocols: tuple = ("http", "grpc")
     min_clients: int = 1  # Waiting for a batch to fill cannot help fewer.
     environment: dict = field(default_factory=dict)
+    pinning: tuple = ON_SERVER_CORE
 
     def __enter__(self):
         http_port, grpc_port = free_ports(2)
@@ -57,7 +64,7 @@ class Contender:
         scratch = dict.fromkeys(("TMPDIR", "PYTRITON_HOME"), self._scratch.name)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*ON_SERVER_CORE, *words],
+                [*self.pinning, *words],
                 stdout=log,
                 stderr=log,
                 cwd=self._scratch.name,
@@ -99,9 +106,7 @@ class Contender:
                 time.sleep(0.02)
 
     def megabytes(self):
-        """Of all its processes. Pages that are files or are shared with others do not count."""
-        pages = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in self._pids()]
-        return [int(re.search(r"Pss_Anon: *(\d+)", text)[1]) / 1024 for text in pages]
+        return list(map(private_megabytes, self._pids()))
 
     def _pids(self):
         pids = [self.process.pid]

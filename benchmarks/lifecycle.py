@@ -1,0 +1,104 @@
+"""Times start-up, swaps and the quick commands, for the default export of a table."""
+
+import argparse
+import http.client
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.serving.contenders import nightgate
+from benchmarks.serving.report import print_table
+from benchmarks.serving.subjects import NIGHTGATE, Subject
+
+_RUNS, _SWAPS = 7, 20
+_REQUESTS_A_SECOND = 200
+_RETIRING_SECONDS = 0.6  # The old version is unloaded half a second after the switch.
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.lifecycle", description=__doc__)
+    parser.add_argument("--work", type=Path, default=".bench", help="keeps the model")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    options.work.mkdir(exist_ok=True)
+    subject = Subject("table", options.work.absolute() / f"table-{options.seed}", options.seed)
+    starts, sizes = zip(*(start(subject) for _ in range(_RUNS)), strict=True)
+    steady, swapping = latencies(subject)
+    figures = {
+        "Start to first answer (s)": starts,
+        "Private memory of the largest process (MB)": list(map(max, sizes)),
+        "Private memory of the whole server (MB)": list(map(sum, sizes)),
+        "`--help` (s)": [seconds_for("--help") for _ in range(_RUNS)],
+        "`status` (s)": [seconds_for("status", subject.base) for _ in range(_RUNS)],
+    }
+    rows = [
+        [name, *map("{:.3g}".format, np.percentile(v, [50, 0, 100]))] for name, v in figures.items()
+    ]
+    print_table(["", "Median", "Least", "Most"], rows)
+    rows = [
+        [name, len(values), *map("{:.2f}".format, np.percentile(values, [50, 99, 100]) * 1000)]
+        for name, values in (("Steady", steady), ("During a swap", swapping))
+    ]
+    print_table(["", "Requests", "p50 (ms)", "p99", "Most"], rows)
+
+
+def seconds_for(*words):
+    started = time.perf_counter()
+    subprocess.run([NIGHTGATE, *words], check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def server_for(base, *flags):
+    server = nightgate(base, "--workers=1", *flags)
+    server.pinning = ()
+    return server
+
+
+def start(subject):
+    server, columns, started = server_for(subject.base), subject.columns(1, 0), time.perf_counter()
+    with server:
+        server.wait_for_an_answer(columns)
+        return time.perf_counter() - started, server.megabytes()
+
+
+def latencies(subject):
+    """Of single rows. Polling is quick, so that a swap's time is nearly all work."""
+    steady, swapping = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for version in range(1, _SWAPS + 2):
+            shutil.copytree(subject.base / "1", Path(folder, f".{version}"))
+        Path(folder, ".1").rename(Path(folder, "1"))
+        with server_for(folder, "--file_system_poll_wait_seconds=0.1") as server:
+            server.wait_for_an_answer(subject.columns(1, 0))
+            calls = paced_calls(server, subject)
+            for version in range(2, _SWAPS + 2):
+                steady += [next(calls)[0] for _ in range(_REQUESTS_A_SECOND)]
+                Path(folder, f".{version}").rename(Path(folder, str(version)))
+                since_switch = 0
+                while since_switch < _RETIRING_SECONDS * _REQUESTS_A_SECOND:
+                    seconds, answerer = next(calls)
+                    swapping.append(seconds)
+                    since_switch += answerer == version
+    return steady, swapping
+
+
+def paced_calls(server, subject):
+    bodies = [server.dialect.json(subject.columns(1, seed), "rows") for seed in range(10_000)]
+    connection = http.client.HTTPConnection(server.http_url.removeprefix("http://"))
+    while True:
+        for body in bodies:
+            started = time.perf_counter()
+            connection.request("POST", server.dialect.http_path, body)
+            response = connection.getresponse()
+            response.read()
+            seconds = time.perf_counter() - started
+            yield seconds, int(response.headers["X-Model-Version"])
+            time.sleep(max(1 / _REQUESTS_A_SECOND - seconds, 0))
+
+
+if __name__ == "__main__":
+    main()
