@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nightgate_core.distribution import Distribution, describe
+from nightgate_core.distribution import describe
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.gate import data, labelled, replay
 from nightgate_core.gate.agreement import are_probabilities
@@ -21,6 +21,7 @@ from nightgate_core.rows import distinct_rows, take
 from nightgate_core.schema import Schema
 from nightgate_core.scoring import Scorer, main_output
 from nightgate_core.sketch import summarise
+from nightgate_core.summaries import Distribution
 from nightgate_core.tensors import Array, Tensors, is_float
 from nightgate_core.verdict import Finding, Verdict
 

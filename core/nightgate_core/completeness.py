@@ -4,8 +4,7 @@ from pathlib import Path
 
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.files import checksum
-from nightgate_core.manifest import Manifest, read_manifest
-from nightgate_core.runtime import GRAPH_FILE, read_graph
+from nightgate_core.manifest import GRAPH_FILE, Manifest, read_manifest
 
 
 class Incomplete(StatusError):
@@ -48,6 +47,8 @@ def _verify_layout(version: Path) -> None:
 
 
 def _has_variables(graph_file: Path) -> bool:
+    from nightgate_core.runtime import read_graph  # Slow to import, and seldom needed.
+
     return any(
         node.op in ("VarHandleOp", "Variable", "VariableV2")
         for meta_graph in read_graph(graph_file.read_bytes()).meta_graphs

@@ -1,34 +1,15 @@
 """A compact picture of one column, and how far new values are from it."""
 
-import bisect
-import math
 from collections import Counter
 
 import numpy as np
-from msgspec import Struct
 
+from nightgate_core.summaries import Distribution
 from nightgate_core.tensors import Array, as_text
 
 _LEVELS = np.linspace(0, 1, 41)
 _MAX_CATEGORIES = 100
 _MIN_CATEGORY_ROWS = 5  # A rarer value may identify someone, and its share is mostly noise.
-
-
-class Distribution(Struct, frozen=True, omit_defaults=True):
-    """Shares are of all rows. Numbers have `edges` and `below`; text has `categories`."""
-
-    rows: int
-    missing: float
-    edges: tuple[float, ...] = ()
-    below: tuple[float, ...] = ()  # The share at or below each edge.
-    categories: dict[str, float] = {}
-
-    def quantile(self, level: float) -> float:
-        """Of the numbers that are present; NaN if there are none."""
-        if not self.edges:
-            return math.nan
-        place = bisect.bisect_left(self.below, level * self.below[-1])
-        return self.edges[min(place, len(self.edges) - 1)]
 
 
 def describe(values: Array) -> Distribution:

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -62,5 +62,11 @@ def read_limits(base: Path) -> Limits:
     except (FileNotFoundError, NotADirectoryError):
         return Limits()
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        keys = ", ".join(Limits.__struct_fields__)
-        raise InputError(f"{path}: {error}. The keys are: {keys}.") from error
+        raise InputError(f"{path}: {error}.{_choices(str(error))}") from error
+
+
+def _choices(fault: str) -> str:
+    if "unknown field" in fault:
+        keys = (Bounds if "$.bounds" in fault else Limits).__struct_fields__
+        return f" The keys are: {', '.join(keys)}."
+    return f" The modes are: {', '.join(get_args(Mode))}." if "$.sanity" in fault else ""

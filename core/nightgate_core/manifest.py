@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from nightgate_core.distribution import Distribution
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.files import Checksum, checksum, files_under
 from nightgate_core.formats import decode_stored
 from nightgate_core.schema import Schema
-from nightgate_core.sketch import Summary
+from nightgate_core.summaries import Distribution, Summary
 from nightgate_core.verdict import Verdict
 
 FORMAT = 1
+GRAPH_FILE = "saved_model.pb"
 MANIFEST_FILE = "assets.extra/nightgate.json"
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from nightgate_core import tfrecord
-from nightgate_core.distribution import Distribution
 from nightgate_core.manifest import Probes
 from nightgate_core.rows import take
 from nightgate_core.runtime import Signature
 from nightgate_core.scoring import feed
+from nightgate_core.summaries import Distribution
 from nightgate_core.tensors import Array, Tensors, as_text, fill_proto, is_float, strings
 from nightgate_core.verdict import Finding, finding
 from nightgate_proto import inference_pb2 as pb

@@ -15,12 +15,12 @@ from google.protobuf.message import DecodeError
 
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.libtensorflow import Output, api, from_tensor, raise_for, to_tensor
+from nightgate_core.manifest import GRAPH_FILE
 from nightgate_core.tensors import Array, Tensors, from_proto
 from nightgate_proto import saved_model_pb2 as pb
 from nightgate_proto.tensor_pb2 import DT_BOOL
 
 DEFAULT_SIGNATURE = "serving_default"
-GRAPH_FILE = "saved_model.pb"
 
 _REFERENCE_TYPE_OFFSET = 100
 _CLUSTER_PLACEMENT = re.compile(r"/(job|replica|task):[^/]*")

@@ -1,11 +1,11 @@
 """What a model trained on a table takes and gives."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
 from msgspec import Struct
 
-from nightgate_core.tensors import Array
+if TYPE_CHECKING:
+    from nightgate_core.tensors import Array
 
 # The outputs of `serving_default` in our own exports.
 CLASS_OUTPUT = "class"  # string [rows]: the most likely class, spelled as in the data
@@ -24,7 +24,9 @@ class Column(Struct, frozen=True, omit_defaults=True):
     kind: Literal["number", "category", "date"]
     width: int | None = None
 
-    def missing(self, rows: int) -> Array:
+    def missing(self, rows: int) -> "Array":
+        import numpy as np  # Reading a manifest does without it.
+
         shape = (rows, self.width) if self.width else (rows,)
         if self.kind == "number":
             return np.full(shape, np.nan, np.float32)

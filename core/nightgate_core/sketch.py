@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from msgspec import Struct
 
+from nightgate_core.summaries import Summary
 from nightgate_core.tensors import Array, is_float
 
 QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
@@ -13,18 +13,6 @@ MAX_COLUMNS = 32  # A wider output is summarised by its norm.
 
 # Dropping 14 of a float32's bits keeps quantiles within 0.1%, in a bounded number of buckets.
 _DROPPED_BITS = 14
-
-
-class Summary(Struct, frozen=True):
-    """All but `non_finite` describe the finite values, and are null if there are none."""
-
-    count: int
-    non_finite: int
-    mean: float | None = None
-    variance: float | None = None
-    min: float | None = None
-    max: float | None = None
-    quantiles: dict[str, float] = {}
 
 
 class Sketch:

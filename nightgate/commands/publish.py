@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from nightgate.commands import saved_models
+    from nightgate_core.manifest import GRAPH_FILE
     from nightgate_core.publishing import publish
-    from nightgate_core.runtime import GRAPH_FILE
     from nightgate_core.scoring import Scorer
     from nightgate_core.store import Store
 

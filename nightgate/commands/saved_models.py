@@ -8,8 +8,8 @@ from nightgate.commands.table_flags import read_options
 from nightgate_core.assessment import Evidence
 from nightgate_core.completeness import verify
 from nightgate_core.errors import Code, InputError, StatusError
+from nightgate_core.manifest import GRAPH_FILE
 from nightgate_core.probes import judge_probes
-from nightgate_core.runtime import GRAPH_FILE
 from nightgate_core.scoring import Scorer
 from nightgate_core.store import Store
 from nightgate_core.verdict import Finding, Verdict

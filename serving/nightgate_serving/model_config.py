@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nightgate_core.errors import InputError
-from nightgate_core.runtime import GRAPH_FILE
+from nightgate_core.manifest import GRAPH_FILE
 from nightgate_core.store import PRIVATE_FOLDER, numbered_folders
 from nightgate_proto import management_pb2 as pb
 from nightgate_serving.config_files import read_message

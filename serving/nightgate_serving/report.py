@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from nightgate_core.gate.drift import Drift
 from nightgate_core.history import Word
-from nightgate_core.sketch import Summary
+from nightgate_core.summaries import Summary
 from nightgate_core.verdict import Finding
 from nightgate_serving.messages import State
 

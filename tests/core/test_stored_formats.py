@@ -1,7 +1,9 @@
 """`stored/format-1` was written by the first release. Add a folder for a new format; edit none."""
 
 import json
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import msgspec
@@ -11,7 +13,7 @@ from nightgate_core.decisions import Decision, DecisionLog, standing
 from nightgate_core.manifest import MANIFEST_FILE, read_manifest
 from nightgate_core.probes import judge_probes
 from nightgate_core.runtime import Model
-from tests.support.command import nightgate
+from tests.support.command import NIGHTGATE, nightgate
 
 STORED = Path(__file__).with_name("stored") / "format-1"
 
@@ -70,6 +72,22 @@ def test_a_newer_or_damaged_decision_is_never_ignored(base):
     assert "Upgrade nightgate" in nightgate("status", base, expect=1).stderr
     path.write_text("{")
     assert f"{path.name} is damaged" in nightgate("status", base, expect=1).stderr
+
+
+def test_decisions_that_cannot_be_read_are_never_ignored(base):
+    # Root reads anything until it gives that right up.
+    launcher = [] if os.getuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    if launcher and not (shutil.which("setpriv") and not subprocess.call([*launcher, "true"])):
+        pytest.skip("needs to run without root's right to read")
+    (folder := base / ".nightgate/decisions").chmod(0)
+    done = subprocess.run([*launcher, NIGHTGATE, "status", base], capture_output=True, text=True)
+    folder.chmod(0o755)
+    assert done.returncode == 1 and "Permission denied" in done.stderr
+
+
+def test_status_loads_no_numerical_library(base):
+    done = nightgate("status", base, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "nightgate_core.history" in done.stderr and "numpy" not in done.stderr
 
 
 def test_a_persons_word_stands_unless_a_server_knew_of_it():

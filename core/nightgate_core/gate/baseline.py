@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightgate_core.distribution import Distribution, describe
+from nightgate_core.distribution import describe
 from nightgate_core.gate.statistics import logit
+from nightgate_core.summaries import Distribution
 from nightgate_core.tensors import Array
 
 _WILD_REACH = 10.0

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Mapping
 
 from nightgate_core.limits import Bounds
-from nightgate_core.sketch import Summary
+from nightgate_core.summaries import Summary
 from nightgate_core.verdict import Finding, finding
 
 _RULES = (

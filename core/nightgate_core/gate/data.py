@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from nightgate_core.distribution import Distribution
 from nightgate_core.gate.labelled import Labelled
 from nightgate_core.gate.statistics import logit
 from nightgate_core.limits import Limits
 from nightgate_core.manifest import Manifest, TableFacts
 from nightgate_core.schema import Schema
+from nightgate_core.summaries import Distribution
 from nightgate_core.tensors import Array
 from nightgate_core.verdict import Finding, finding
 

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import Struct
 
-from nightgate_core.distribution import Distribution, describe, distance
+from nightgate_core.distribution import describe, distance
 from nightgate_core.gate.agreement import is_flat
 from nightgate_core.gate.rollback import SHORT_WINDOW_ROWS
 from nightgate_core.rows import join, row_count, take
+from nightgate_core.summaries import Distribution
 from nightgate_core.tensors import Tensors
 
 WINDOW_ROWS = 5000

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nightgate_core.distribution import Distribution, distance
+from nightgate_core.distribution import distance
 from nightgate_core.gate.agreement import MAX_LABEL_VALUES, Outputs, are_probabilities
 from nightgate_core.gate.bounds import judge_bounds
 from nightgate_core.limits import Limits
 from nightgate_core.manifest import Manifest
 from nightgate_core.rows import take
 from nightgate_core.sketch import series, summarise
+from nightgate_core.summaries import Distribution
 from nightgate_core.tensors import Array, Tensors, is_float
 from nightgate_core.verdict import Finding, Verdict, finding
 

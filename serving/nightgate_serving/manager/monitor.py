@@ -4,14 +4,14 @@ import time
 
 import numpy as np
 
-from nightgate_core.distribution import Distribution
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
 from nightgate_core.gate.drift import DriftWindow
 from nightgate_core.limits import Limits
 from nightgate_core.manifest import Manifest
 from nightgate_core.rows import take
 from nightgate_core.runtime import DEFAULT_SIGNATURE
-from nightgate_core.sketch import Sketch, Summary, merge_into
+from nightgate_core.sketch import Sketch, merge_into
+from nightgate_core.summaries import Distribution, Summary
 from nightgate_core.tensors import Array
 from nightgate_serving.manager.notices import Alerts
 from nightgate_serving.manager.traffic import batch_request

@@ -1,0 +1,35 @@
+"""Columns of values as a manifest stores them. Free of NumPy, so that `status` starts quickly."""
+
+import bisect
+import math
+
+from msgspec import Struct
+
+
+class Distribution(Struct, frozen=True, omit_defaults=True):
+    """Shares are of all rows. Numbers have `edges` and `below`; text has `categories`."""
+
+    rows: int
+    missing: float
+    edges: tuple[float, ...] = ()
+    below: tuple[float, ...] = ()  # The share at or below each edge.
+    categories: dict[str, float] = {}
+
+    def quantile(self, level: float) -> float:
+        """Of the numbers that are present; NaN if there are none."""
+        if not self.edges:
+            return math.nan
+        place = bisect.bisect_left(self.below, level * self.below[-1])
+        return self.edges[min(place, len(self.edges) - 1)]
+
+
+class Summary(Struct, frozen=True):
+    """All but `non_finite` describe the finite values, and are null if there are none."""
+
+    count: int
+    non_finite: int
+    mean: float | None = None
+    variance: float | None = None
+    min: float | None = None
+    max: float | None = None
+    quantiles: dict[str, float] = {}
