@@ -39,7 +39,7 @@ def recipe(rows=1000, **settings):
 @pytest.fixture(scope="module")
 def embed():
     """To [rows, columns, width], with random weights."""
-    curves, random = Curves(SCALINGS, 2), np.random.default_rng(1)
+    curves, random = Curves(SCALINGS, 2, 0), np.random.default_rng(1)
     weights = {n: random.normal(size=w.shape).astype(np.float32) for n, w in curves.weights.items()}
 
     def embed(numbers, is_compiled=False):

@@ -8,7 +8,7 @@ from nightgate_training.features import Features
 from nightgate_training.settings import Learning, OptimizerName, ScheduleName
 
 # Adam's rate for each kind of model, and what the other optimizers need in proportion.
-_ADAM_RATES = {"auto": 0.015, "linear": 0.02, "dnn": 0.003}
+_ADAM_RATES = {"auto": 0.02, "linear": 0.02, "dnn": 0.003}
 _OTHER_RATES = {"adagrad": 0.1, "ftrl": 0.1, "sgd": 0.05}
 _MAX_SYNC_STEPS = 64  # Beyond this, an exchange costs nothing more to speak of.
 _MAX_BLOCK_CELLS = 8_000_000
@@ -16,7 +16,7 @@ _MIN_EVALUATION_STEPS, _MAX_EVALUATION_ROWS = 32, 500_000
 # Training that stops by itself sees at most this many rows, or this many passes of a large table.
 _MAX_ROWS_SEEN, _MIN_EPOCHS = 3_000_000, 3
 _MAX_STEPS = 20_000
-_AUTO_EPOCHS, _MIN_AUTO_STEPS = 80, 1000
+_AUTO_EPOCHS, _MIN_AUTO_STEPS = 60, 1000
 _FEW_OUTPUTS = 8
 
 
@@ -30,6 +30,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     decay_steps: int
     staircase: bool
     ema_decay: float
+    weight_decay: float  # The share that a step at the full rate takes off.
     batch_size: int  # Over all workers.
     steps: int
     stops_early: bool
@@ -66,6 +67,7 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
         decay_steps=learning.decay_steps or max(steps // 4, 1),
         staircase=learning.staircase,
         ema_decay=0.99 if learning.ema_decay is None else learning.ema_decay,
+        weight_decay=_weight_decay(features, rows / batch_size) if is_auto else 0.0,
         batch_size=batch_size,
         steps=steps,
         stops_early=not exact or learning.patience is not None,
@@ -87,6 +89,14 @@ def _most_steps(rows: int, batch_size: int, *, is_auto: bool) -> int:
     if is_auto:
         most = min(most, max(_AUTO_EPOCHS * rows // batch_size, _MIN_AUTO_STEPS))
     return max(most, _MIN_EPOCHS * rows // batch_size, 1)
+
+
+def _weight_decay(features: Features, epoch_steps: float) -> float:
+    """A label of two classes says least about its row, so most of what fits it closely is noise.
+
+    The weights of a large table still remember half an epoch.
+    """
+    return min(0.01 if len(features.schema.classes) == 2 else 0.0015, 2 / epoch_steps)
 
 
 def _schedule(learning: Learning, *, has_horizon: bool) -> ScheduleName:

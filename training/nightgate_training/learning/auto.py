@@ -10,21 +10,23 @@ from nightgate_training.recipe import Recipe
 
 _MAX_CURVE_WIDTH = 8
 _MAX_CURVES_WIDTH = 256  # A wide table gets narrower curves, which bounds the first layer.
+_MAX_INPUT_DECAY = (
+    0.002  # Few rows reach any one knot or category, so they have to remember longer.
+)
 
 
 class Auto(Dense):
-    input_dropout, dropout = 0.1, 0.15
-    weight_decay = 0.1
+    dropout = 0.15
 
     def __init__(self, features: Features, recipe: Recipe) -> None:
-        self._curves = None
+        self._curves, decay = None, min(recipe.weight_decay, _MAX_INPUT_DECAY)
         if numbers := features.numbers:
             width = min(max(_MAX_CURVES_WIDTH // len(numbers), 1), _MAX_CURVE_WIDTH)
-            self._curves = Curves(numbers, width)
+            self._curves = Curves(numbers, width, decay)
         super().__init__(features, recipe)
         self.weights |= self._curves.weights if self._curves else {}
         if plain := self.weights.get(EMBEDDINGS):
-            self.weights[EMBEDDINGS] = dataclasses.replace(plain, decay=self.weight_decay)
+            self.weights[EMBEDDINGS] = dataclasses.replace(plain, decay=decay)
 
     @property
     def input_width(self) -> int:

@@ -117,7 +117,7 @@ class Block:
             if name in trained:
                 gradient = tf.convert_to_tensor(gradients[name])  # An embedding's is sparse.
                 if decay := self.network.weights[name].decay:
-                    weight *= 1 - tf.minimum(rate * decay, 0.01)
+                    weight *= 1 - rate * (decay / self.recipe.learning_rate)
                 weight, *own_slots = self.optimizer.update(weight, gradient, own_slots, rate, step)
             else:
                 weight = tf.convert_to_tensor(this.updates[name])

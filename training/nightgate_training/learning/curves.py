@@ -17,8 +17,7 @@ from nightgate_training.learning.optimizers import Tensor
 _TREND, _BENDS, _SPIKES = "curves/trend", "curves/bends", "curves/spikes"
 _STARTS, _SLOPES = "curves/starts", "curves/slopes"
 # How fast bends and spikes are learned, beside the trend. Slower ones fit less noise.
-_BEND_PACE, _SPIKE_PACE = 0.15, 0.2
-_DECAY = 0.1
+_BEND_PACE, _SPIKE_PACE = 0.05, 0.2
 _SOFT_LIMIT = 3  # In standard deviations.
 _MIN_GAP = 1e-30  # Its inverse is still a float32.
 
@@ -30,13 +29,13 @@ class Curves:
     for a missing number. Curves are level beyond their outer knots.
     """
 
-    def __init__(self, scalings: Sequence[Scaling], width: int) -> None:
+    def __init__(self, scalings: Sequence[Scaling], width: int, decay: float) -> None:
         columns, slots = len(scalings), max(len(s.knots) for s in scalings) + 2
         self.width = columns * width
         self.weights = {
             _TREND: Weight((columns, 1, width), 2 / math.sqrt(width)),
-            _BENDS: Weight((columns, slots, width), decay=_DECAY),
-            _SPIKES: Weight((columns, slots, width), decay=_DECAY),
+            _BENDS: Weight((columns, slots, width), decay=decay),
+            _SPIKES: Weight((columns, slots, width), decay=decay),
         }
         self._first_slots = np.arange(columns, dtype=np.int32) * slots
         self._knots = np.full((columns, slots - 1), np.inf, np.float32)

@@ -25,7 +25,7 @@ class Weight:
     shape: tuple[int, ...]
     deviation: float = 0.0  # Of the random part of its initial value.
     start: Any = 0.0
-    decay: float = 0.0  # Each step takes off this share, times the learning rate.
+    decay: float = 0.0  # A step at the full learning rate takes off this share.
     is_trained: bool = True
 
     @property
@@ -129,8 +129,7 @@ class Linear(Network):
 class Dense(Network):
     """Fully connected layers with ReLU."""
 
-    input_dropout = dropout = 0.0
-    weight_decay = 0.0
+    dropout = 0.0
 
     def __init__(self, features: Features, recipe: Recipe) -> None:
         super().__init__(features)
@@ -139,20 +138,20 @@ class Dense(Network):
         for name, (inputs, units) in zip(self._layers, shapes, strict=True):
             deviation = math.sqrt(1 / inputs)
             self.weights[f"{name}/kernel"] = Weight(
-                (inputs, units), deviation, 0, self.weight_decay
+                (inputs, units), deviation, 0, recipe.weight_decay
             )
             # A little above zero, so that units are awake when every embedding is still zero.
             self.weights[f"{name}/bias"] = Weight((units,), start=0.05)
         last = recipe.hidden_units[-1]
-        self.weights[OUTPUT_KERNEL] = Weight((last, features.outputs), 0.3 / math.sqrt(last))
+        self.weights[OUTPUT_KERNEL] = Weight(
+            (last, features.outputs), 0.3 / math.sqrt(last), 0, recipe.weight_decay
+        )
         self.weights[OUTPUT_BIAS] = Weight((features.outputs,), start=self.prior)
 
     def __call__(
         self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None = None
     ) -> Tensor:
         values = self.inputs(weights, numbers, ids, training)
-        if training and self.input_dropout:
-            values = dropped_out(values, self.input_dropout, training.seed, len(self._layers))
         for salt, name in enumerate(self._layers):
             values = tf.nn.relu(_dense(weights, name, values))
             if training and self.dropout:
