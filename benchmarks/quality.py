@@ -1,6 +1,6 @@
 """Scores `nightgate train` with no settings beside boosted trees and a linear model.
 
-    python -m benchmarks.quality FOLDER [--tables adult,bike] [--seeds N]
+    python -m benchmarks.quality FOLDER [--tables adult,bike] [--seeds N] [--clusters]
 
 FOLDER has a directory for each table, holding `*train.csv` and `*test.csv`, gzipped or not.
 """
@@ -33,6 +33,11 @@ METRICS: dict[str, Callable] = {
     "RMSE": metrics.root_mean_squared_error,
     "AUC": metrics.roc_auc_score,
     "accuracy": metrics.accuracy_score,
+}
+CLUSTERS = {
+    "1 worker": (),
+    "3 by all-reduce": ("--workers=3",),
+    "2 and a parameter server": ("--workers=2", "--strategy=ps"),
 }
 TREE_SEEDS, RESAMPLES = 3, 200
 
@@ -88,12 +93,11 @@ def linear(table):
     )
 
 
-def auto(table, seed):
+def auto(table, data, *flags):
     """The predictions, and what training cost."""
     with tempfile.TemporaryDirectory() as scratch:
         base, output = Path(scratch, "model"), Path(scratch, "scores.csv")
-        flags = ("--label", table.label, "--export", base, f"--seed={seed}")
-        cost = measure(NIGHTGATE, "train", table.files[0], *flags)
+        cost = measure(NIGHTGATE, "train", data, "--label", table.label, "--export", base, *flags)
         measure(NIGHTGATE, "predict", base, table.files[1], "--output", output)
         scores = pl.read_csv(output)
     return scores.to_series(-1 if table.metric == "AUC" else 0).to_numpy(), cost
@@ -104,26 +108,46 @@ def standing(table, ours, theirs, noise):
     return "better" if lead > 1 else "behind" if lead < -1 else "level"
 
 
+def compare_with_peers(name, table, seeds):
+    by_trees = [trees(table, seed) for seed in range(TREE_SEEDS)]
+    peers = np.mean(list(map(table.score, by_trees))), table.score(linear(table))
+    runs = [auto(table, table.files[0], f"--seed={seed}") for seed in range(seeds)]
+    scores, noise = [table.score(run[0]) for run in runs], table.noise(by_trees[0])
+    ours, slowest = np.mean(scores), max(run[1] for run in runs)
+    spread = f" ({min(scores):.5g} to {max(scores):.5g})" if len(scores) > 1 else ""
+    cells = [name, table.metric, f"{ours:.5g}{spread}", *(f"{peer:.5g}" for peer in peers)]
+    cells += [f"{noise:.3g}", *(standing(table, ours, peer, noise) for peer in peers)]
+    cells.append(f"{slowest.seconds:.0f} ({slowest.cpu_seconds:.0f} CPU)")
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def compare_clusters(name, table):
+    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+        table.train.sort(table.label, maintain_order=True).write_csv(file.name)
+        for title, flags in CLUSTERS.items():
+            predictions, _ = auto(table, file.name, *flags)
+            mean = "" if table.metric == "accuracy" else f"{predictions.mean():.4g}"
+            score = f"{table.metric} {table.score(predictions):.5g}"
+            print(f"| {name} | {title} | {score} | {mean} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", default=",".join(TABLES))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--clusters", action="store_true", help="compare these, on sorted rows")
     arguments = parser.parse_args()
-    print("| Table | Metric | `auto` | Trees | Linear | Noise | To trees | To linear | Seconds |")
-    print("|---" * 9 + "|")
+    heads = "| Table | Metric | `auto` | Trees | Linear | Noise | To trees | To linear | Seconds |"
+    if arguments.clusters:
+        heads = "| Table | Cluster | Score | Mean prediction |"
+    print(f"{heads}\n{'|---' * (heads.count('|') - 1)}|")
     for name in arguments.tables.split(","):
         table = Table(arguments.folder, name)
-        by_trees = [trees(table, seed) for seed in range(TREE_SEEDS)]
-        peers = np.mean(list(map(table.score, by_trees))), table.score(linear(table))
-        runs = [auto(table, seed) for seed in range(arguments.seeds)]
-        scores, noise = [table.score(run[0]) for run in runs], table.noise(by_trees[0])
-        ours, slowest = np.mean(scores), max(run[1] for run in runs)
-        spread = f" ({min(scores):.5g} to {max(scores):.5g})" if len(scores) > 1 else ""
-        cells = [name, table.metric, f"{ours:.5g}{spread}", *(f"{peer:.5g}" for peer in peers)]
-        cells += [f"{noise:.3g}", *(standing(table, ours, peer, noise) for peer in peers)]
-        cells.append(f"{slowest.seconds:.0f} ({slowest.cpu_seconds:.0f} CPU)")
-        print(f"| {' | '.join(cells)} |", flush=True)
+        if arguments.clusters:
+            compare_clusters(name, table)
+        else:
+            compare_with_peers(name, table, arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -77,15 +77,11 @@ def _add_nightly_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("nightly runs").add_argument
     add("--force", action="store_true", help="train even if data and settings are unchanged")
     add("--max-data-age", metavar="AGE", help="fail if the newest file is older, such as 26h")
-    add("--window", type=_window, metavar="N|AGE", help="only the last N files, or such as 30d")
+    add("--window", metavar="N|AGE", help="only the last N files, or such as 30d")
     add("--warm-start", action="store_true", help="start from the incumbent's weights")
     add("--keep-versions", type=int, metavar="N", help="delete all but the newest N sound ones")
     add("--webhook", metavar="URL", help="post the result here as JSON")
     add("--notify", type=comma_separated, metavar="A,B", help="only: published, refused, failed")
-
-
-def _window(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -47,6 +47,12 @@ def test_paths_are_relative_to_the_file_and_flags_outrank_it(tmp_path):
     assert (learning.seed, learning.epochs, learning.max_steps) == (0, None, 9)
 
 
+def test_a_key_may_be_spelled_as_its_flag_is(tmp_path):
+    settings = loaded(tmp_path, 'window = "30"\nnotify = "refused,failed"\nepochs = "3"')
+    assert (settings.learning.window, settings.learning.epochs) == (30, 3)
+    assert settings.running.notify == ("refused", "failed")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

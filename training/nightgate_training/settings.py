@@ -106,6 +106,8 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
     if flags.keys() & {"epochs", "max_steps"}:
         from_file = {k: v for k, v in from_file.items() if k not in ("epochs", "max_steps")}
     values = {**from_file, **flags}
+    if str(values.get("window")).isdecimal():
+        values["window"] = int(values["window"])
     for key, flag in {"data": "DATA", "label": "--label COL", "export": "--export BASE"}.items():
         if not values.get(key):
             raise InputError(f"Give {flag}, or the key {key!r} in a --config file.")
@@ -153,7 +155,7 @@ def _read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} has an unknown key {spelling!r}. {advice}")
         if key in values:
             raise InputError(f"{path} sets {key!r} twice.")
-        if key in ("hidden_units", "column_names") and isinstance(value, str):
+        if key in ("hidden_units", "column_names", "notify") and isinstance(value, str):
             value = [part.strip() for part in value.split(",")]
         values[key] = [value] if key in (*_LISTS, "notify") and type(value) is not list else value
 
