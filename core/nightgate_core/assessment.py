@@ -26,6 +26,7 @@ from nightgate_core.tensors import Array, Tensors, is_float
 from nightgate_core.verdict import Finding, Verdict
 
 _PACKED_ROWS = 2000
+_MIN_ANSWERED_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -173,9 +174,11 @@ def _compare(result: Assessment, evidence: Evidence, rival: Rival, *, is_incumbe
         )
         return
     theirs = other.predictions(outputs, evidence.schema)
-    if not np.isfinite(theirs).all() or math.isnan(result.loss):
+    is_answered = np.isfinite(theirs).all(axis=1, keepdims=True)
+    if is_answered.mean() < _MIN_ANSWERED_SHARE or math.isnan(result.loss):
         raise NightgateError("one of the two gives unusable predictions.")
     ours = result.scorer.predictions(result.outputs, evidence.schema)
+    theirs = np.where(is_answered, theirs, ours)  # A few gaps must not call the comparison off.
     result.findings.append(labelled.judge_against(truth, ours, theirs, rival.name, result.limits))
     result.rival_losses[rival] = float(truth.losses(theirs).mean())
     if earlier and (correlation := earlier.metrics.get("correlation")):

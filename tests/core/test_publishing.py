@@ -21,8 +21,9 @@ LABELS = (np.random.default_rng(1).random(len(ROWS)) < models.expected(ROWS)).as
 def offer(tmp_path):
     """Returns the checks that refuse it."""
 
-    def offer(source, labels=LABELS, rows=10**5, in_time_order=False, **more_columns):
-        facts = TableFacts(rows, (1 - float(labels.mean()), float(labels.mean())))
+    def offer(source, labels=LABELS, rows=10**5, in_time_order=False, rate=None, **more_columns):
+        rate = rate or float(labels.mean())
+        facts = TableFacts(rows, (1 - rate, rate))
         columns = {"x": ROWS} | more_columns
         evidence = Evidence(SCHEMA, facts, columns, labels, in_time_order=in_time_order)
         with Store(tmp_path).attempt() as attempt:
@@ -62,6 +63,20 @@ def test_a_hard_period_holds_back_only_a_candidate_that_differs(offer):
     assert offer(models.logistic(), noisy) == {"skill"}
     assert "skill" in offer(models.logistic(scale=-0.1), noisy, in_time_order=True)
     assert not offer(models.logistic(bias=0.05), noisy, in_time_order=True)
+
+
+def test_labels_that_are_late_for_the_latest_rows_are_no_hard_period(offer):
+    offer(models.logistic(), in_time_order=True)
+    late = LABELS * (np.arange(len(LABELS)) % 10 == 0)
+    assert "skill" in offer(models.logistic(), late, in_time_order=True, rate=0.45)
+
+
+def test_an_incumbent_with_a_few_gaps_is_still_the_yardstick(offer):
+    offer(models.logistic(fault="nan"))
+    rows = ROWS.copy()
+    rows[:5, 0] += 10
+    assert offer(models.logistic(scale=0.35), x=rows) == {"incumbent"}
+    assert not offer(models.logistic(), x=rows)
 
 
 def test_a_new_unit_is_refused_and_a_new_year_is_not(offer):
