@@ -36,6 +36,8 @@ def as_dates(text: pl.Series, order: str) -> pl.Series:
     predicts, and it is what an exported graph reads from the same text.
     """
     distinct = text.drop_nulls().unique()
+    # Trying every form is slow, and most text cannot even begin one.
+    distinct = distinct.filter(distinct.str.contains(rf"(?i)^{_WEEKDAY}(?:\d|{_MONTH})"))
     unread, spellings, dates = distinct, [distinct.clear()], [distinct.clear()]
     for form in (*_CLEAR_FORMS, _ORDERED_FORMS[order]):
         if unread.is_empty():
