@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nightgate_core.gate.labelled import Labelled, judge_against
+from nightgate_core.gate.labelled import Labelled, judge_against, judge_labelled
 from nightgate_core.gate.replay import Match, Pairs, judge_replay
 from nightgate_core.limits import Limits
 from nightgate_core.manifest import TableFacts
@@ -63,6 +63,20 @@ def test_noise_on_a_few_labels_does_not_excuse_the_loss_of_a_strong_lead():
         return judge_against(truth, candidate, labels + 0.1, "version 1", Limits()).status
 
     assert (status(labels + errors), status(labels + errors / 3)) == ("refused", "passed")
+
+
+def test_a_sound_model_of_rare_events_shows_its_skill_and_a_shuffled_one_does_not():
+    def status(seed, order):
+        random = np.random.default_rng(seed)
+        chances = 1 / (1 + np.exp(5.4 - 1.3 * random.normal(size=2500)))
+        labels = (random.random(2500) < chances).astype(int)
+        schema = Schema((), "classification", ("y",), ("no", "yes"))
+        truth = Labelled(schema, TableFacts(25_000, (0.99, 0.01)), labels[order], np.ones(2500))
+        found = judge_labelled(truth, np.column_stack([1 - chances, chances]), Limits())
+        return {finding.check: finding.status for finding in found}["skill"]
+
+    assert sum(status(seed, slice(None)) == "refused" for seed in range(100)) <= 3
+    assert all(status(seed, slice(None, None, -1)) != "passed" for seed in range(100))
 
 
 def test_a_model_of_rare_events_has_not_collapsed():

@@ -21,6 +21,7 @@ MIN_JUDGED_CLASS_SHARE = 0.02  # With many classes, the mean of a rarer one says
 # With less than this, failing to beat a constant shows only that the table is small.
 MIN_ROWS_FOR_SKILL, MIN_MINORITY_ROWS = 200, 20
 MIN_SKILL = 0.002  # A share of the constant guess's loss.
+_CLEAR_DEVIATIONS = 4
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,10 @@ def _judge_mean(truth: Labelled, predictions: Array, max_gap: float) -> Finding:
 def _judge_skill(truth: Labelled, predictions: Array) -> Finding:
     losses, constant = truth.losses(predictions), float(truth.constant_losses.mean())
     loss, noise = float(losses.mean()), truth.error(truth.constant_losses - losses)
-    limit = constant - max(2 * noise, MIN_SKILL * constant)
+    # A few rare positives make the loss noisy, while their correlation is far beyond chance.
+    beyond_chance = truth.agreement(predictions).mean() * math.sqrt(len(losses))
+    is_related = beyond_chance > _CLEAR_DEVIATIONS and not truth.in_time_order
+    limit = constant - max(0 if is_related else 2 * noise, MIN_SKILL * constant)
     minority = len(losses) - (truth.targets.sum(axis=0).max() if truth.schema.classes else 0)
     is_small = len(losses) < MIN_ROWS_FOR_SKILL or minority < MIN_MINORITY_ROWS
     # A few days of rows can hide a real lead in their noise, so there it is enough to have one.
@@ -215,8 +219,10 @@ def judge_against(
     ours, theirs = truth.losses(candidate), truth.losses(other)
     loss, other_loss = float(ours.mean()), float(theirs.mean())
     lead = max(float(truth.constant_losses.mean()) - other_loss, 0.0)
+    # For a regression, the share is of the error, and the loss is its square.
+    allowed = other_loss * (1 if truth.schema.classes else 2 + limits.loss_margin)
     # Where the signal is weak, a share of the loss would be most of the lead over a constant.
-    margin = limits.loss_margin * min(other_loss, 2 * lead)
+    margin = limits.loss_margin * min(allowed, 2 * lead)
     noise = truth.error(ours - theirs)
     limit = other_loss + margin + 3 * noise
     if lead > other_loss:  # On a few rows, that allowance could swallow a strong model's lead.
