@@ -1,6 +1,6 @@
 """Times `convert` and `predict` beside the scripts that people write for the same jobs.
 
-    python -m benchmarks.files [--rows N] [--repeats N]
+    python -m benchmarks.files [--only convert|predict] [--rows N] [--repeats N]
 
 Each is a whole process, from file to file. Runs alternate, and the answers are compared.
 """
@@ -105,21 +105,27 @@ def usual_predict(folder):
     pl.DataFrame({"class": likeliest} | answers).write_csv(folder / "usual.csv")
 
 
-def compare_answers(folder):
+def compare_predict(folder):
     import polars as pl
     from polars.testing import assert_frame_equal
 
+    scores = (pl.read_csv(folder / f"{side}.csv").drop("class") for side in ("ours", "usual"))
+    assert_frame_equal(*scores, abs_tol=1e-5)
+
+
+def compare_convert(folder):
     from nightgate_core.tfrecord import read_records
     from nightgate_proto.tensor_pb2 import Example
 
-    scores = (pl.read_csv(folder / f"{side}.csv").drop("class") for side in ("ours", "usual"))
-    assert_frame_equal(*scores, abs_tol=1e-5)
     with (folder / "ours.tfrecord").open("rb") as a, (folder / "usual.tfrecord").open("rb") as b:
         for ours, usual in zip(read_records(a, "ours"), read_records(b, "usual"), strict=True):
             assert Example.FromString(ours) == Example.FromString(usual)
 
 
-STEPS = {f.__name__: f for f in (copy_to_keras, usual_convert, usual_predict, compare_answers)}
+STEPS = {
+    step.__name__: step
+    for step in (copy_to_keras, usual_convert, usual_predict, compare_convert, compare_predict)
+}
 
 
 def measure(*command):
@@ -135,8 +141,16 @@ def measure(*command):
     return time.perf_counter() - start, usage.ru_maxrss / unit
 
 
+def train(folder):
+    measure(
+        *(NIGHTGATE, "train", folder / "train.csv", "--label=label", "--export", folder / "model"),
+        *("--model=dnn", f"--hidden-units={','.join(map(str, HIDDEN_UNITS))}", "--epochs=2"),
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", choices=["convert", "predict"])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
@@ -154,18 +168,16 @@ def main():
 
         data, model = folder / "data.csv", folder / "model"
         step("generate")
-        measure(
-            *(NIGHTGATE, "train", folder / "train.csv", "--label=label", "--export", model),
-            *("--model=dnn", f"--hidden-units={','.join(map(str, HIDDEN_UNITS))}", "--epochs=2"),
-        )
-        step("copy_to_keras")
         jobs = {
             "convert": (data, "--output", folder / "ours.tfrecord"),
             "predict": (model, data, "--output", folder / "ours.csv"),
         }
-        for job, words in jobs.items():
+        for job in [arguments.only] if arguments.only else jobs:
+            if job == "predict":
+                train(folder)
+                step("copy_to_keras")
             runs = [
-                (*measure(NIGHTGATE, job, *words), *step(f"usual_{job}"))
+                (*measure(NIGHTGATE, job, *jobs[job]), *step(f"usual_{job}"))
                 for _ in range(arguments.repeats)
             ]
             ours, our_memory, usual, usual_memory = map(statistics.median, zip(*runs, strict=True))
@@ -175,7 +187,7 @@ def main():
                 f"{usual_memory:.0f} MB: {statistics.median(ratios):.1f}x "
                 f"({min(ratios):.1f} to {max(ratios):.1f}), load {os.getloadavg()[0]:.1f}"
             )
-        step("compare_answers")
+            step(f"compare_{job}")
         return print(f"The answers agree on all {arguments.rows:,} rows.")
 
 

@@ -15,7 +15,7 @@ from nightgate_core.tensors import Array, Tensors, as_text, is_float
 from nightgate_training.tables.model_inputs import ModelInputs
 from nightgate_training.tables.source import shown
 
-_TASK_ROWS = 16_384
+_TASK_ROWS = 65_536
 _MAX_THREADS = 8  # One thread reads, and cannot feed more.
 
 
