@@ -21,6 +21,7 @@ from tests.support.upstream import Stubs, predict_request
 from tests.support.wire import Wire, request
 
 _SWAPS_A_ROUND = 10
+_CALLERS = 2  # On each protocol.
 _BAD_BODIES = (b"{", b'{"instances": [[1]]}', b'{"instances": [["a"]]}', b"[" * 100_000)
 
 
@@ -53,18 +54,19 @@ class Soak:
 
     def run_round(self, versions):
         """Callers connect afresh in each round, so that both workers have some."""
-        with Load(self._server, "m", callers=2) as load:
+        with Load(self._server, "m", callers=_CALLERS) as load:
+            explained = 0
             for version in versions:
                 self._swap(version, load)
-            self.unexplained += (before := len(load.failures))
+                if version == versions[0] and not self._options.no_kills:
+                    explained = self._kill_a_worker(load)
             self._memory.append(self._megabytes())
-            if not self._options.no_kills:
-                self._kill_a_worker()
-        self.on_killed += len(load.failures) - before
+        self.on_killed += explained
+        self.unexplained += len(load.failures) - explained
         self.answers += len(load.answers)
         for version, rows, outputs in load.answers:
             self.wrong += not np.allclose(outputs, models.expected(rows, bias_of(version)), 1e-4)
-        print(self.summary(), load.failures[:before], file=sys.stderr)
+        print(self.summary(), load.failures, file=sys.stderr)
 
     def summary(self):
         memory = " ".join(f"{size:.0f}" for size in self._memory)
@@ -94,11 +96,17 @@ class Soak:
         started = (e for e in self._server.events("started") if e["role"] == "worker")
         return [pid for _, pid in sorted({e["slot"]: e["pid"] for e in started}.items())]
 
-    def _kill_a_worker(self):
-        """Always the second, so that the first one's memory shows any growth."""
+    def _kill_a_worker(self, load):
+        """Always the second, so that the first one's memory shows any growth.
+
+        Returns the failures that this explains, which is at most one for each connection.
+        """
+        before = len(load.failures)
         os.kill(victim := self._workers()[1], signal.SIGKILL)
         self.kills += 1
         eventually(lambda: victim not in self._workers())
+        time.sleep(0.5)
+        return min(len(load.failures) - before, 2 * _CALLERS)
 
     def _megabytes(self):
         lasting = [self._workers()[0], *self._server.pids("manager"), *self._server.pids("checker")]
