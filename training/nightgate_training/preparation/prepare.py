@@ -225,7 +225,9 @@ class _Encoder:
             scalings.append(days)
             for cells, span in zip(calendar[1:], MIN_SPAN_DAYS[1:], strict=True):
                 is_useful = days.high - days.low >= span
-                scalings.append(fit_scaling(cells[~np.isnan(cells) & is_useful]))
+                # An export's sines differ in the last bit, which knots that close would magnify.
+                rounded = cells[~np.isnan(cells) & is_useful].astype(np.float64).round(3)
+                scalings.append(fit_scaling(rounded.astype(np.float32)))
         return tuple(scalings)
 
     def _numbers(self, records: Array) -> Array:
