@@ -75,7 +75,8 @@ def main():
         train(folder)
         table = pl.read_csv(folder / "data.csv").drop("label").cast({pl.Float64: pl.Float32})
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))  # For the server's log.
-        calls = callers(stack.enter_context(Server(folder / "model")), stack)
+        server = Server(folder / "model", start_new_session=False)  # So it shares our priority.
+        calls = callers(stack.enter_context(server), stack)
         lines = [line for rows in ROW_COUNTS for line in compare(calls, table.head(rows))]
     print(*lines, sep="\n")
 
