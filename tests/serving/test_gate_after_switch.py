@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -7,8 +8,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from nightgate_serving.checker import comparison
+from nightgate_serving.inference.servable import Servable
+from nightgate_serving.messages import Piece
+from nightgate_serving.settings import Settings
 from tests.support import models
 from tests.support.command import eventually, nightgate
 from tests.support.server import Server
@@ -45,6 +51,19 @@ def test_a_fault_in_later_traffic_is_rolled_back_for_good(base, fault):
     if fault == "nan":
         with Server(base) as server:
             assert server.states("m") == {2: "END", 1: "AVAILABLE"}
+
+
+def test_a_burst_of_failing_rows_is_followed_up_beyond_the_usual_time(monkeypatch):
+    monkeypatch.setattr(comparison, "monotonic", itertools.count(1, 0.25).__next__)
+    versions = (Servable(models.logistic(fault=fault), Settings()) for fault in ("error", None))
+    replay = comparison.Comparison("serving_default", *versions)
+
+    def pairs(rows):
+        piece = Piece("serving_default", {"x": np.array(rows, np.float32)})
+        return replay.pairs([piece], [], 0.1, enough_failures=100)
+
+    assert pairs(models.rows(2000)).rows == 32
+    assert 100 <= pairs(models.rows(1000) + models.rows(1000, unusual=True)).failed < 500
 
 
 def test_repeated_rows_and_a_few_odd_ones_roll_nothing_back(base):

@@ -120,7 +120,7 @@ class Checker:
         verdicts = []
         for name in dict.fromkeys(piece.signature for piece in pieces):
             comparison = Comparison(name, candidate, incumbent)
-            pairs = comparison.pairs(_of(name, pieces), _of(name, trial.intact), _REPLAY_SECONDS)
+            pairs = comparison.pairs(_of(name, pieces), _of(name, trial.intact), _REPLAY_SECONDS, 1)
             verdicts.append(judge_replay(pairs, trial.match))
         return _overall(verdicts, trial.match)
 
@@ -141,7 +141,10 @@ class Checker:
             comparison, judge, _ = self._watches[key]
             condensed = set(comparison.condensed)
             pairs = comparison.pairs(
-                _of(name, trial.pieces), _of(name, trial.intact), _WATCH_SECONDS
+                _of(name, trial.pieces),
+                _of(name, trial.intact),
+                _WATCH_SECONDS,
+                trial.match.limits.rollback_rows,
             )
             if comparison.condensed != condensed:  # Earlier rows no longer line up with these.
                 judge = RollbackJudge(trial.match)

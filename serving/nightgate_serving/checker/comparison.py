@@ -17,6 +17,7 @@ from nightgate_serving.inference.servable import Servable
 from nightgate_serving.messages import Piece
 
 _FIRST_CHUNK_ROWS, _MAX_CHUNK_ROWS = 32, 1024
+_PURSUIT_SECONDS = 2.0
 _MAX_WIDTH, _CONDENSED_WIDTH = 2048, 64
 _NODE = re.compile(r"\[\[\{*node ([\w/.\-]+)")
 
@@ -32,15 +33,20 @@ class Comparison:
         self.condensed: set[str] = set()  # Outputs too wide to keep, or of varying width.
         self._random: set[str] | None = None
 
-    def pairs(self, pieces: Iterable[Piece], intact: Iterable[Piece], seconds: float) -> Pairs:
+    def pairs(
+        self, pieces: Iterable[Piece], intact: Iterable[Piece], seconds: float, enough_failures: int
+    ) -> Pairs:
         """Leaves out the rows that there is no time for."""
-        deadline, rows = monotonic() + seconds, 0
+        started, rows, failures = None, 0, 0
         runs = []
         for chunk in _chunks(pieces):
-            if rows >= _FIRST_CHUNK_ROWS and monotonic() > deadline:
+            # Failing rows are slow to single out, and are the very evidence that is wanted.
+            allowed = max(seconds, _PURSUIT_SECONDS) if 0 < failures < enough_failures else seconds
+            if started and rows >= _FIRST_CHUNK_ROWS and monotonic() - started > allowed:
                 break
-            rows += len(chunk)
             runs.append(self._run_both(chunk))
+            rows, failures = rows + len(chunk), failures + len(runs[-1][2])
+            started = started or monotonic()  # The first run may include preparing the graph.
         for ours, theirs, _ in runs:
             self._note_widths(ours, is_candidate=True)
             self._note_widths(theirs, is_candidate=False)
