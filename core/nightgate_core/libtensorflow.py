@@ -20,6 +20,7 @@ import numpy as np
 
 from nightgate_core.errors import Code, NightgateError, StatusError
 from nightgate_core.tensors import TYPE_CODES, Array, as_bytes, numpy_type, strings
+from nightgate_proto.tensor_pb2 import DT_STRING
 
 
 class Output(ctypes.Structure):
@@ -45,6 +46,7 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "DeleteSessionOptions": (None, _P),
     "SetConfig": (None, _P, c_char_p, c_size_t, _P),
     "AllocateTensor": (_P, c_int, c_char_p, c_int, c_size_t),
+    "NewTensor": (_P, c_int, c_char_p, c_int, _P, c_size_t, _P, _P),
     "DeleteTensor": (None, _P),
     "TensorType": (c_int, _P),
     "NumDims": (c_int, _P),
@@ -71,6 +73,7 @@ _RECORD_BYTES = 24
 _INLINE_BYTES = 22
 _INLINE_MARKS = bytes(range(0, 256, 4))
 _VIEW = 3
+_ALIGNMENT = 64
 _RECORD = np.dtype(f"V{_RECORD_BYTES}")
 _EMPTY_RECORD = bytes(_RECORD_BYTES)
 _MAX_VIEWED_STRINGS, _MAX_VIEWED_BYTES = 20_000, 128
@@ -146,28 +149,47 @@ def _packed_shape(shape: tuple[int, ...]) -> bytes:
     return struct.pack(f"{len(shape)}q", *shape)
 
 
-def to_tensor(array: Array, heap_strings: list[int]) -> int:
-    """Copies `array` into a new tensor. The caller frees it, and whatever joins `heap_strings`."""
+def to_tensor(array: Array) -> int:
+    """Copies `array` into a new tensor, which the caller deletes."""
     tf, dtype = api(), array.dtype
-    unready = []
     if dtype.hasobject:
         values = array.ravel().tolist()
         records = list(map(_record_of, values))
         if len(data := b"".join(records)) < len(records) * _RECORD_BYTES:
-            unready = [index for index, record in enumerate(records) if not record]
-            data = b"".join([record or _EMPTY_RECORD for record in records])
+            return _with_own_strings(array.shape, values, records)
     else:
         data = array.tobytes()
     tensor: int = tf.AllocateTensor(
         TYPE_CODES[dtype], _packed_shape(array.shape), array.ndim, len(data)
     )
-    start = tf.TensorData(tensor)
-    ctypes.memmove(start, data, len(data))
-    for index in unready:
-        text, address = as_bytes(values[index]), start + index * _RECORD_BYTES
-        tf.StringCopy(address, text, len(text))
-        heap_strings.append(address)
+    ctypes.memmove(tf.TensorData(tensor), data, len(data))
     return tensor
+
+
+def _with_own_strings(shape: tuple[int, ...], values: list[Any], records: list[bytes]) -> int:
+    """A model may keep the tensor, so its strings are freed only when TensorFlow lets go of it."""
+    tf, data = api(), b"".join([record or _EMPTY_RECORD for record in records])
+    memory = np.empty(len(data) + _ALIGNMENT, np.uint8)
+    start = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
+    ctypes.memmove(start, data, len(data))
+    owned = {start + at * _RECORD_BYTES: values[at] for at, made in enumerate(records) if not made}
+    for address, value in owned.items():
+        tf.StringCopy(address, text := as_bytes(value), len(text))
+    _lent[start] = memory, list(owned)
+    tensor: int = tf.NewTensor(
+        DT_STRING, _packed_shape(shape), len(shape), start, len(data), _take_back, None
+    )
+    return tensor
+
+
+_lent: dict[int, tuple[Array, list[int]]] = {}
+
+
+@ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)  # type: ignore[untyped-decorator]
+def _take_back(start: int, *_: object) -> None:
+    for address in _lent[start][1]:
+        api().StringDealloc(address)
+    del _lent[start]
 
 
 def from_tensor(tensor: int) -> Array:

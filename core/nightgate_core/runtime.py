@@ -141,11 +141,10 @@ class Signature:
         names = wanted or self.outputs
         fed = (ctypes.c_void_p * len(self.inputs))()
         fetched = (ctypes.c_void_p * len(names))()
-        heap_strings: list[int] = []
         status = tf.NewStatus()
         try:
             for index, alias in enumerate(self.inputs):
-                fed[index] = to_tensor(inputs[alias], heap_strings)
+                fed[index] = to_tensor(inputs[alias])
             tf.SessionRun(
                 session.handle, None, self._feeds, fed, len(fed), fetches, fetched, len(fetched),
                 None, 0, None, status,
@@ -153,8 +152,6 @@ class Signature:
             raise_for(status)
             return dict(zip(names, map(from_tensor, fetched), strict=True))
         finally:
-            for address in heap_strings:
-                tf.StringDealloc(address)
             for tensor in fed[:] + fetched[:]:
                 tf.DeleteTensor(tensor)
             tf.DeleteStatus(status)

@@ -18,6 +18,7 @@ Array = NDArray[Any]
 Tensors = dict[str, Array]
 
 MAX_RANK = 32  # NumPy's limit for flat iteration; no real model comes near it.
+_SLICE = 1 << 16
 
 _TYPES: dict[int, tuple[Any, str]] = {
     pb.DT_FLOAT: (np.float32, "float_val"),
@@ -136,5 +137,6 @@ def fill_proto(proto: pb.TensorProto, array: Array, *, as_content: bool = False)
     elif as_content:
         proto.tensor_content = array.tobytes()
     else:
-        flat = array.ravel()
-        getattr(proto, field).extend(flat.view(_CARRIERS.get(field, flat.dtype)).tolist())
+        flat = array.ravel().view(_CARRIERS.get(field, array.dtype))
+        for start in range(0, len(flat), _SLICE):  # A list takes eight times an array's memory.
+            getattr(proto, field).extend(flat[start : start + _SLICE].tolist())

@@ -58,8 +58,9 @@ def read_metrics_path(path: Path) -> str | None:
 
 def read_ssl(path: Path) -> Tls:
     given = read_message(path, pb.SSLConfig(), is_secret=True)
-    if not (given.server_key and given.server_cert):
-        raise InputError(f"{path} needs server_key and server_cert, as PEM text.")
+    texts = (given.server_key, given.server_cert, *filter(None, [given.custom_ca]))
+    if not all("-----BEGIN " in text for text in texts):
+        raise InputError(f"{path} needs server_key and server_cert as PEM text, not as paths.")
     if given.client_verify and not given.custom_ca:
         raise InputError(f"{path} sets client_verify, which needs custom_ca.")
     client_ca = given.custom_ca.encode() if given.client_verify else None

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +58,8 @@ class _Flags:
     ) -> None:
         if default is not None and summary != argparse.SUPPRESS:
             summary += f" (default: {default})"
+        if metavar in ("FILE", "DIR", "PATH"):
+            kind = os.path.expanduser  # A shell leaves a tilde alone after an equals sign.
         for spelling in _spellings(name):
             self._group.add_argument(
                 spelling,

@@ -92,6 +92,8 @@ def notices(flags: Namespace, settings: Settings) -> list[str]:
 
 
 def _model_source(flags: Namespace) -> dict[str, Any]:
+    if (word := str(flags.path).lower()) in ("true", "false") and not Path(flags.path).is_dir():
+        raise InputError(f"A switch takes its value after an equals sign: --flag={word}.")
     if flags.path and (flags.model_config_file or flags.model_base_path):
         raise InputError("Give PATH, or --model_base_path or --model_config_file, but not both.")
     for name in ("model_config_file", "model_base_path", "path"):

@@ -50,7 +50,7 @@ class Piece:
     @property
     def bytes(self) -> int:
         return sum(
-            array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
+            array.nbytes + (sum(map(len, array.ravel())) if array.dtype.hasobject else 0)
             for array in self.inputs.values()
         )
 

@@ -1,5 +1,6 @@
 """Which models to serve, from a path, from flags or from a model config."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,7 +72,7 @@ def local_path(text: str) -> Path:
     text = text.removeprefix("file://")
     if "://" in text or "\0" in text:
         raise InputError(f"{text!r} is not a local path. Mount the bucket, or sync it to a folder.")
-    return Path(text)
+    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def _models_under(path: Path, name: str | None) -> list[ModelConfig]:
@@ -79,13 +80,13 @@ def _models_under(path: Path, name: str | None) -> list[ModelConfig]:
     if not path.is_dir():
         raise InputError(f"{path} is not a directory. Give the one that models are exported to.")
     _refuse_a_version(path)
-    children = [] if name or _is_base(path) else sorted(_bases(path.iterdir()))
+    children = [] if name or _is_base(path) else sorted(bases_among(path.iterdir()))
     if not children:
         return [ModelConfig(name or path.name, path)]
     return [ModelConfig(child.name, child) for child in children]
 
 
-def _bases(paths: Iterable[Path]) -> Iterable[Path]:
+def bases_among(paths: Iterable[Path]) -> Iterable[Path]:
     for path in paths:
         try:
             if not path.name.startswith(".") and path.is_dir() and _is_base(path):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
+from nightgate_core import libtensorflow
 from nightgate_core.errors import StatusError
 from nightgate_core.packing import Packing
 from nightgate_core.rows import join, take
@@ -187,3 +188,15 @@ def test_merged_answers_are_written_as_each_would_be_alone(data, sizes):
     columnar = json_answers.each_columnar(outputs, given_spans)
     assert columnar == list(map(json_answers.columnar, parts))
     assert len(json.loads(json_answers.by_row(outputs))["predictions"]) == sum(sizes)
+
+
+def test_strings_that_a_model_keeps_outlive_their_call():
+    module, text = tf.Module(), {"x": tf.TensorSpec([3], tf.string)}
+    module.kept = tf.Variable(["", "", ""])
+    keep, recall = (lambda x: {"y": module.kept.assign(x)}), (lambda: {"y": module.kept})
+    model = Model(models.export(module, keep=(keep, text), recall=(recall, {})))
+    for letter in "ab":
+        values = strings([letter, letter * 30, letter * 200])
+        model.signature("keep").run({"x": values})
+        assert_same(model.signature("recall").run({}), {"y": values})
+    assert len(libtensorflow._lent) <= 1

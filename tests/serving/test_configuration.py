@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,10 +91,27 @@ def test_the_usual_flags_work_together(base, tmp_path):
         ("--batching_parameters_file=x", "needs --enable_batching"),
         ("--token-file=/absent", "Cannot read /absent"),
         ("--tls-cert=x", "needs both"),
+        ("--token-file=~/absent", f"Cannot read {Path.home()}/absent"),
+        (f"--grpc_socket_path={sys.executable}", "is not a socket"),
     ],
 )
 def test_bad_flags_stop_the_start(base, flags, words):
     assert words in nightgate("serve", base, *flags.split(), expect=2).stderr
+
+
+def test_mistakes_in_the_set_up_are_explained(base, tmp_path):
+    (file := tmp_path / "ssl").write_text('server_key: "/key.pem" server_cert: "/cert.pem"')
+    assert "not as paths" in nightgate("serve", base, "--ssl_config_file", file, expect=2).stderr
+    flags = (f"--model_base_path={base}", "--enable_batching", "true")
+    assert "--flag=true" in nightgate("serve", *flags, expect=2).stderr
+    with Server(f"--model_base_path={tmp_path}", ready=False) as server:
+        eventually(lambda: f"Did you mean to serve {base}?" in server.log)
+
+
+def test_a_model_whose_first_version_is_yet_to_come_does_not_keep_the_server_unready(base):
+    (base.parent / "fresh/.nightgate").mkdir(parents=True)
+    with Server(base.parent) as server:
+        assert server.post("fresh:predict", {"instances": ROWS}).status_code == 404
 
 
 def test_a_missing_custom_op_is_named(base, tmp_path):

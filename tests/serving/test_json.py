@@ -24,6 +24,7 @@ def echo(server, signature, values, layout="inputs"):
         ("bfloat16", [[1.5], [256.0]]),
         ("float64", [0.1, 1e-300, math.inf]),
         ("string", [["", 'a"\n%b\0'], ["ü" * 11, "長" * 20]]),
+        ("string", json.loads("[" * 32 + '"deep"' + "]" * 32)),
         ("string", ["x" * 22, "x" * 23, "y" * 5000, {"b64": "/w=="}]),
     ],
 )

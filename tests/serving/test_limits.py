@@ -1,6 +1,9 @@
 import contextlib
 import gzip
+import os
 import resource
+import select
+import signal
 import sys
 import zlib
 
@@ -15,6 +18,9 @@ from tests.support.wire import Wire, request
 
 BODY = b'{"instances": [1.5]}'
 MEBIBYTE = 1 << 20
+_PIN = "import os, sys; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+ONE_CPU = (sys.executable, "-c", f"{_PIN}; os.execv(sys.argv[1], sys.argv[1:])")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="pins a process to a CPU")
 
 
 @pytest.fixture(scope="module")
@@ -123,3 +129,58 @@ def test_expired_requests_are_not_run(zoo):
 
         # Running them all would take minutes.
         assert stubs.predict(predict_request("slow", x=[2.0]), timeout=30)[1]["y"] == [2]
+
+
+def test_calls_whose_http_callers_have_gone_are_not_run(zoo):
+    with Server(zoo / "slow") as server:
+        for _ in range(300):
+            with Wire(server) as impatient:
+                impatient.send(request(b'{"instances": [500000]}', model="slow"))
+        assert server.predict("slow", [2]) == [2]
+
+
+def test_a_stalled_upload_is_dropped_however_much_it_sent(zoo):
+    with Server(zoo / "echo", "--read-timeout=1") as server, Wire(server) as wire:
+        answer = wire.ask(request(bytes(8 * MEBIBYTE), f"Content-Length: {9 * MEBIBYTE}"))
+        assert answer.status == 408
+        (logged,) = server.events("request_failed")
+        assert (logged["request_id"], logged["model"]) == (answer.headers["X-Request-Id"], "echo")
+
+
+@on_linux
+def test_the_queue_is_one_for_every_way_of_spelling_a_request(zoo):
+    bodies = [b'{"instances": [%d]}', b'{"inputs": [%d]}', b'{"inputs": {"x": [%d]}}']
+    with Server(zoo / "slow", "--max-queue=1", launcher=ONE_CPU) as server:
+        for body in bodies:
+            server.post("slow:predict", body % 50_000)
+        with Wire(server) as running, Wire(server) as waiting, Wire(server) as surplus:
+            for wire, body in zip((running, waiting, surplus), bodies, strict=True):
+                wire.send(request(body % 2e9, model="slow"))
+                server.get("/healthz")
+            assert surplus.answer().status == 503
+            os.killpg(server.process.pid, signal.SIGKILL)
+
+
+@on_linux
+def test_a_worker_stuck_on_abandoned_calls_is_replaced(zoo):
+    flags = ("--drain-timeout=0.5", "--rest_api_timeout_in_ms=1000")
+    with Server(zoo / "slow", *flags, launcher=ONE_CPU) as server:
+        assert server.post("slow:predict", {"instances": [2e9]}).status_code == 504
+
+        def ask():
+            with Wire(server) as wire:
+                answer = wire.ask(request(b'{"instances": [1]}', model="slow"))
+            return answer and answer.status == 200
+
+        eventually(ask, seconds=60)
+        assert server.events("stuck")
+
+
+def test_a_large_request_is_decoded_while_others_are_answered(capped):
+    body = gzip.compress(BODY) + bytes(4 * MEBIBYTE)  # Padding is slow to skip.
+    with Wire(capped) as large:
+        large.send(request(body, "Content-Encoding: gzip"))
+        answered = 0
+        while not select.select([large.socket], [], [], 0)[0]:
+            answered += capped.get("/healthz").ok
+        assert large.answer().status == 200 and answered > 3

@@ -9,6 +9,7 @@ from pathlib import Path
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.libtensorflow import api
 from nightgate_core.runtime import DEFAULT_SIGNATURE
+from nightgate_serving.inference.decoding import Decoders
 from nightgate_serving.inference.lane import Facilities, Lane
 from nightgate_serving.inference.meters import UPSTREAM, Meter
 from nightgate_serving.inference.observer import Observer
@@ -64,6 +65,7 @@ class Catalog:
 
     def __init__(self, shared: Facilities) -> None:
         self.shared = shared
+        self.decoders = Decoders(shared.settings.max_waiting_bytes)
         self.has_begun = asyncio.Event()
         self.is_ready = False
         self.statuses: dict[str, list[VersionStatus]] = {}

@@ -15,6 +15,7 @@ from nightgate_serving.statuses import too_large
 
 Method = Literal["classify", "regress"]
 METHOD_PREFIX = "tensorflow/serving/"
+_BYTES_AN_EXAMPLE = 256  # What even an empty one takes, with its answer.
 _OUTPUTS = {
     "classify": {"classes": DT_STRING, "scores": DT_FLOAT},
     "regress": {"outputs": DT_FLOAT},
@@ -89,10 +90,8 @@ def example_inputs(batch: pb.Input, max_bytes: int) -> Tensors:
         raise invalid("The request has no examples.")
     # Joining two messages merges them, and the later one's features win.
     context = with_context.context.SerializeToString()
-    if (size := len(context) * len(examples)) > max_bytes:
-        raise too_large(
-            "The context, once for each example,", size, max_bytes, "--max-tensor-bytes"
-        )
+    if (size := (len(context) + _BYTES_AN_EXAMPLE) * len(examples)) > max_bytes:
+        raise too_large("The cost of the examples", size, max_bytes, "--max-tensor-bytes")
     return {"inputs": strings([context + example.SerializeToString() for example in examples])}
 
 

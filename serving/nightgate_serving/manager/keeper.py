@@ -63,6 +63,11 @@ class Keeper:
         pin = current_pin(self.judge.survey.decisions)
         return pin.version if pin else None
 
+    @property
+    def is_empty(self) -> bool:
+        survey = self.judge.survey
+        return self._told_skipped is not None and not (survey.versions or survey.storage_fault)
+
     def is_named(self, number: int) -> bool:
         config = self.holding.config
         return number in (self.pinned, *config.labels.values(), *(config.specific or ()))
@@ -289,7 +294,10 @@ class Keeper:
         if self.holding.serving:
             self.alerts.update("storage", fault and f"{fault} What is loaded is still served.")
         elif fault and self._told_skipped is None:
-            logs.warning(f"{self.name}: {fault} Waiting for a version, such as {base / '1'}.")
+            advice = f"Waiting for a version, such as {base / '1'}."
+            if inner := survey.inner_base:
+                advice += f" Did you mean to serve {inner}?"
+            logs.warning(f"{self.name}: {fault} {advice}")
         self.alerts.update("limits", survey.limits_fault)
         if news := sorted(survey.skipped - (self._told_skipped or frozenset())):
             logs.info(

@@ -128,11 +128,17 @@ class Manager:
         async with keeper.turn:
             keeper.holding.config = config or keeper.holding.config
             await keeper.reconcile()
-        holdings = [other.holding for other in self._keepers.values()]
-        if not self.workers.is_ready and all(holding.serving for holding in holdings):
+        if not self.workers.is_ready and self._serves_all():
             # For good: a model added later must not take the others out of a load balancer.
             await self.workers.become_ready()
         self._save()
+
+    def _serves_all(self) -> bool:
+        """A model that was only found, and whose first version is yet to come, does not count."""
+        keepers = self._keepers.values()
+        if self._settings.path and any(keeper.holding.serving for keeper in keepers):
+            return all(keeper.holding.serving or keeper.is_empty for keeper in keepers)
+        return all(keeper.holding.serving for keeper in keepers)
 
     async def _watch(self, keeper: Keeper) -> None:
         started = time.monotonic()

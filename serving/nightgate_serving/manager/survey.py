@@ -9,6 +9,7 @@ from nightgate_core.limits import LIMITS_FILE, Limits, read_limits
 from nightgate_core.manifest import read_manifest
 from nightgate_core.store import Store, is_version_name
 from nightgate_serving.dashboard.earlier import earlier_versions
+from nightgate_serving.model_config import bases_among
 from nightgate_serving.report import VersionReport
 
 _LISTED_ATTEMPTS = 20
@@ -23,6 +24,7 @@ class Survey:
     decisions: list[Decision] = field(default_factory=list)
     limits: Limits = field(default_factory=Limits)
     refused_exports: dict[int, VersionReport] = field(default_factory=dict)
+    inner_base: Path | None = None  # A folder in it that has versions, if it has none itself.
     storage_fault: str | None = None
     limits_fault: str | None = None
 
@@ -44,6 +46,8 @@ def take_survey(store: Store, last: Survey) -> Survey:
                 survey.limits = read_limits(store.base)
             except InputError as error:
                 survey.limits_fault = f"{error} The earlier limits still apply."
+        else:
+            survey.inner_base = min(bases_among(store.base.iterdir()), default=None)
         survey.versions = versions
     except OSError as error:
         survey.storage_fault = f"Cannot read {error.filename or store.base}: {error.strerror}."

@@ -47,6 +47,7 @@ def serve(settings: Settings) -> int:
     np.seterr(all="ignore")  # Callers and models produce overflows, and the checks count them.
     master_pid, folder = os.getpid(), RunFolder()
     try:
+        ports.check_socket_path(str(folder.socket), "TMPDIR")
         master = _Master(
             _Application(roles.Inheritance(settings, models, folder, http_socket, context))
         )
@@ -103,6 +104,9 @@ class _Master(Arbiter):  # type: ignore[misc]
         if listener := self.app.given.http_socket:
             listener.close()
         super().stop(graceful)
+
+    def halt(self, reason: str | None = None, exit_status: int = 0) -> None:
+        super().halt(reason, min(exit_status, 1))  # gunicorn's 3 would mean "refused by the gate".
 
     def handle_int(self) -> None:
         self.handle_term()

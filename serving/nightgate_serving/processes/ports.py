@@ -1,6 +1,7 @@
 """Claims the ports before any worker starts."""
 
 import errno
+import os
 import socket
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from nightgate_core.errors import InputError
 from nightgate_serving.settings import Settings
 
 BACKLOG = 4096
+_MAX_SOCKET_PATH_BYTES = 103  # On macOS. Linux allows four more.
 
 
 def listen(settings: Settings, port: int, flag: str) -> socket.socket:
@@ -34,6 +36,9 @@ def claim_grpc(settings: Settings) -> socket.socket | None:
     if path := settings.grpc_socket_path:
         if not Path(path).parent.is_dir():
             raise InputError(f"--grpc_socket_path: {Path(path).parent} is not a directory.")
+        if Path(path).exists() and not Path(path).is_socket():
+            raise InputError(f"--grpc_socket_path: {path} exists, and is not a socket.")
+        check_socket_path(path, "--grpc_socket_path")
         with socket.socket(socket.AF_UNIX) as probe:
             if probe.connect_ex(path) == 0:
                 raise InputError(f"{path} is in use by another server.")
@@ -48,6 +53,11 @@ def claim_grpc(settings: Settings) -> socket.socket | None:
     except OSError as error:
         raise _in_use(settings, settings.grpc_port, "--port") from error
     return lock
+
+
+def check_socket_path(path: str, setting: str) -> None:
+    if len(os.fsencode(path)) > _MAX_SOCKET_PATH_BYTES:
+        raise InputError(f"{path} is too long for a socket. Choose a shorter {setting}.")
 
 
 def _in_use(settings: Settings, port: int, flag: str) -> InputError:

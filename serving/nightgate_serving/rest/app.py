@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 import msgspec
-from flask import Flask, Response, request
+from flask import Flask, Response, g, request
 from google.protobuf import json_format
 from google.protobuf.message import Message
 from werkzeug.exceptions import HTTPException
@@ -65,7 +65,8 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
     @app.get("/readyz")
     def readyz() -> Response:
         if not queries.is_ready:
-            raise StatusError(Code.UNAVAILABLE, "Not every model has a checked version serving.")
+            message = "A model has no checked version serving, or the server is stopping."
+            raise StatusError(Code.UNAVAILABLE, f"{message} The log says which.")
         return _json({"status": "ready"})
 
     @app.get("/metrics")
@@ -84,7 +85,8 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
         target = target_of(request.environ[RAW_PATH])
         if target is None or target.action not in ("status", "metadata", "sanity"):
             raise invalid(_ROUTES)
-        request_id = request.headers.get("X-Request-Id", "")[:200] or new_request_id()
+        if not (request_id := request.headers.get("X-Request-Id", "")[:200]):
+            request_id = g.new_request_id = new_request_id()
         return _json(on_loop(_describe_and_count(queries, target, request_id)))
 
     @app.errorhandler(Exception)
@@ -94,7 +96,10 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
                 return Response(f"{error.name}\n", error.code, content_type="text/plain")
             error = invalid(_ROUTES)
         status = as_status(error)
-        return _json({"error": message_of(status)}, http_status(status))
+        response = _json({"error": message_of(status)}, http_status(status))
+        if "new_request_id" in g:
+            response.headers["X-Request-Id"] = g.new_request_id
+        return response
 
     return app
 

@@ -4,6 +4,7 @@ It accepts only what the general reader accepts, and leaves everything else, err
 """
 
 import sys
+import threading
 from itertools import chain
 from typing import Any
 
@@ -20,7 +21,7 @@ if IS_AVAILABLE:
 MIN_BYTES = 2048  # Below this, merged decoding is quicker.
 _MAX_REUSED_BYTES = 4 << 20  # A parser keeps the memory that its largest body needed.
 _HABITS = {False: Habit(uses_names=False), True: Habit()}
-_parser = simdjson.Parser() if IS_AVAILABLE else None
+_own = threading.local()
 
 
 def suits(signature: Signature) -> bool:
@@ -32,7 +33,8 @@ def suits(signature: Signature) -> bool:
 
 def read(body: bytes, signature: Signature) -> tuple[Tensors, Habit, bool] | None:
     """The inputs, how they were spelled, and whether they came as rows."""
-    parser: Any = _parser if len(body) <= _MAX_REUSED_BYTES else simdjson.Parser()
+    parser: Any = getattr(_own, "parser", None) or simdjson.Parser()
+    _own.parser = parser if len(body) <= _MAX_REUSED_BYTES else None
     try:
         request = parser.parse(body)
         keys = sorted(request.keys())

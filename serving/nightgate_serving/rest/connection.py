@@ -10,7 +10,7 @@ from typing import cast
 import orjson
 
 from nightgate_core.errors import Code, StatusError
-from nightgate_serving.inference.lane import Call, expired
+from nightgate_serving.inference.call import Call, expired
 from nightgate_serving.inference.meters import new_request_id
 from nightgate_serving.rest.bodies import ChunkedBody
 from nightgate_serving.rest.heads import END_OF_HEAD, Head, HeadParser, Heads
@@ -32,15 +32,19 @@ _EXTRA_HEADERS = {
 _MAX_READ_AHEAD_BYTES = 64 << 10
 _SLOWEST_BYTES_A_SECOND = 8 << 10
 _LINGER_SECONDS = 5
+_HALF_CLOSED_SECONDS = 0.25
 
 
 class Site:
     """What the connections of one worker share."""
 
     def __init__(
-        self, settings: Settings, handle: Callable[["Connection", Head, bytes], None]
+        self,
+        settings: Settings,
+        handle: Callable[["Connection", Head, bytes], None],
+        on_failure: Callable[[Head | None, StatusError, str], None],
     ) -> None:
-        self.settings, self.handle = settings, handle
+        self.settings, self.handle, self.on_failure = settings, handle, on_failure
         self.heads = Heads(settings)
         self.connections: set[Connection] = set()
         self.arriving_bytes = 0
@@ -67,7 +71,7 @@ class Connection(asyncio.Protocol):
         self._chunks: ChunkedBody | None = None
         self._partial: HeadParser | None = None
         self._scanned = self._held_bytes = 0
-        self._arriving_since = self._closing_since = 0.0
+        self._arriving_since = self._closing_since = self._last_arrival = 0.0
         self._quiet_since, self._has_answered = monotonic(), False
         self._can_write = self._is_reading = True
         self._at_end = False
@@ -99,11 +103,14 @@ class Connection(asyncio.Protocol):
                 return
         if not self._closing_since:
             self._buffer += data
+            self._last_arrival = monotonic()
             self._advance()
 
     def eof_received(self) -> bool:
-        """A client may close its half and still want the answers."""
+        """A client may close its half and still want the answers. More often it has given up."""
         self._at_end = True
+        if self.call:
+            self.call.start_by = monotonic() + _HALF_CLOSED_SECONDS
         is_owed = self._answering or (self._buffer and not self._arriving_since)
         return bool(is_owed) and not self._closing_since and self._transport.can_write_eof()
 
@@ -140,17 +147,8 @@ class Connection(asyncio.Protocol):
         else:
             self._is_idle = self._can_write
 
-    def reply_error(self, error: StatusError) -> str:
-        """Returns the request's id."""
-        known = self._answering.request_id if self._answering else ""
-        request_id = known or new_request_id()
-        status, headers, body = _error_reply(error)
-        self.reply(
-            status,
-            headers + (b"" if known else b"X-Request-Id: %b\r\n" % request_id.encode()),
-            body,
-        )
-        return request_id
+    def reply_error(self, error: StatusError) -> None:
+        self.reply(*self._failure(self._answering, error))
 
     def check_time(self, now: float) -> None:
         settings = self._site.settings
@@ -165,7 +163,8 @@ class Connection(asyncio.Protocol):
                 self._transport.abort()
         elif self._arriving_since:
             allowed = settings.read_timeout_seconds + self._held_bytes / _SLOWEST_BYTES_A_SECOND
-            if now - self._arriving_since > allowed:
+            silence = now - max(self._last_arrival, self._arriving_since)
+            if now - self._arriving_since > allowed or silence > settings.read_timeout_seconds:
                 message = "The request arrived too slowly. See --read-timeout."
                 self._refuse(HttpError(408, Code.DEADLINE_EXCEEDED, message))
         elif now - self._quiet_since > settings.idle_timeout_seconds:
@@ -222,7 +221,7 @@ class Connection(asyncio.Protocol):
                 self._scanned = len(buffer)
             return None
         self._partial, self._scanned = None, 0
-        head = self._heads.parse(bytes(buffer[:end]))
+        head = self._arriving = self._heads.parse(bytes(buffer[:end]))
         del buffer[: end + len(END_OF_HEAD)]
         if head.refusal and (head.length is None or head.length > len(buffer)):
             raise HttpError(http_status(head.refusal), head.refusal.code, head.refusal.message)
@@ -261,12 +260,25 @@ class Connection(asyncio.Protocol):
 
     def _refuse(self, error: StatusError) -> None:
         """For when the next request's start cannot be known."""
-        status, headers, body = _error_reply(error)
-        headers = _closing(headers + self._site.common_headers)
+        head = self._arriving
+        status, headers, body = self._failure(head, error)
+        headers += (head.reply_headers if head else b"") + self._site.common_headers
+        headers = _closing(headers)
         self._write(
             b"HTTP/1.1 %b\r\nContent-Length: %d\r\n%b\r\n%b" % (status, len(body), headers, body)
         )
         self._close(is_sending=True)
+
+    def _failure(self, head: Head | None, error: StatusError) -> tuple[bytes, bytes, bytes]:
+        """Counts and logs it, and gives the parts of its reply."""
+        status = http_status(error)
+        phrase = "Cancelled" if error.code == Code.CANCELLED else HTTPStatus(status).phrase
+        headers = JSON + _EXTRA_HEADERS.get(status, b"")
+        if not (request_id := head and head.request_id):
+            request_id = new_request_id()
+            headers += b"X-Request-Id: %b\r\n" % request_id.encode()
+        self._site.on_failure(head, error, request_id)
+        return f"{status} {phrase}".encode(), headers, orjson.dumps({"error": message_of(error)})
 
     def _close(self, *, is_sending: bool = False) -> None:
         is_sending = is_sending or bool(self._buffer)
@@ -287,10 +299,3 @@ class Connection(asyncio.Protocol):
 
 def _closing(headers: bytes) -> bytes:
     return headers.replace(b"Connection: keep-alive\r\n", b"") + b"Connection: close\r\n"
-
-
-def _error_reply(error: StatusError) -> tuple[bytes, bytes, bytes]:
-    status = http_status(error)
-    phrase = "Cancelled" if error.code == Code.CANCELLED else HTTPStatus(status).phrase
-    headers = JSON + _EXTRA_HEADERS.get(status, b"")
-    return f"{status} {phrase}".encode(), headers, orjson.dumps({"error": message_of(error)})

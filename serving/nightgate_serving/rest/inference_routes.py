@@ -1,4 +1,4 @@
-"""Predict, classify and regress, answered on the event loop."""
+"""Predict, classify and regress over HTTP."""
 
 import contextlib
 import functools
@@ -10,8 +10,10 @@ from typing import Any
 from nightgate_core.errors import StatusError
 from nightgate_core.rows import row_count
 from nightgate_core.tensors import Tensors
+from nightgate_serving.inference.call import Call, Form, spans
 from nightgate_serving.inference.catalog import Catalog, Served
-from nightgate_serving.inference.lane import Call, Lane, spans
+from nightgate_serving.inference.decoding import EXAMPLE_EFFORT, Run
+from nightgate_serving.inference.lane import Lane
 from nightgate_serving.inference.meters import Meter
 from nightgate_serving.inference.requests import Method, example_inputs
 from nightgate_serving.messages import Habit
@@ -27,6 +29,7 @@ _MAX_FORMS = 6  # For one version. Callers rarely have more ways of spelling a r
 _WRITERS = {True: json_answers.by_row, False: json_answers.columnar}
 _MAX_TARGETS = 1024
 _BYTES_A_PARSED_VALUE = 32
+_GZIP_EFFORT = 1000  # The most that it can expand.
 
 
 class HttpCall(Call):
@@ -44,23 +47,21 @@ class HttpCall(Call):
     def fail(self, error: StatusError) -> None:
         self.deadline = 0.0
         if self.connection.call is self:
-            self.meter.failed(error, self.connection.reply_error(error))
+            self.connection.reply_error(error)
 
 
-class FormatLane(Lane):
+class _KnownForm(Form):
     """Its calls carry decoded values, which become tensors and then JSON a batch at a time."""
 
-    def __init__(self, like: Lane, habit: Habit, first_feed: Tensors, *, by_row: bool) -> None:
-        super().__init__(like.model, like.version, like.endpoint, like.observer, like.shared)
-        self._habit, self._by_row = habit, by_row
-        self._format = Format(like.endpoint, habit, first_feed, by_row=by_row)
+    def __init__(self, lane: Lane, habit: Habit, first_feed: Tensors, *, by_row: bool) -> None:
+        self.lane, self.habit, self._by_row = lane, habit, by_row
+        self._format = Format(lane.endpoint, habit, first_feed, by_row=by_row)
         self.decode = self._format.decode
 
     def gather(self, calls: list[Call]) -> Tensors:
         return self._format.gather([call.payload for call in calls])
 
     def answers(self, calls: list[Call], outputs: Tensors) -> list[Any]:
-        self.note(self._habit, len(calls))
         if len(calls) == 1:
             return [_WRITERS[self._by_row](outputs)]
         is_one_each = row_count(outputs) == len(calls)
@@ -72,18 +73,29 @@ class _Shortcuts:
     """What ordinary requests to one version have been seen to look like."""
 
     def __init__(self) -> None:
-        self.lanes: list[FormatLane] = []
         self.numeric: Lane | None = None
-        self._forms: set[object] = set()
+        self._forms: list[_KnownForm] = []
+        self._tried: set[object] = set()
 
     def learn(self, lane: Lane, habit: Habit, feed: Tensors, *, by_row: bool) -> None:
         if not lane.endpoint.packing and bulk_numbers.suits(lane.endpoint.signature):
             self.numeric = lane
-        form = (lane.endpoint.signature.name, by_row, habit, *(a.shape[1:] for a in feed.values()))
-        if len(self._forms) < _MAX_FORMS and form not in self._forms:
-            self._forms.add(form)
+        key = (lane.endpoint.signature.name, by_row, habit, *(a.shape[1:] for a in feed.values()))
+        if len(self._tried) < _MAX_FORMS and key not in self._tried:
+            self._tried.add(key)
             with contextlib.suppress(Unsupported):
-                self.lanes.append(FormatLane(lane, habit, feed, by_row=by_row))
+                self._forms.append(_KnownForm(lane, habit, feed, by_row=by_row))
+
+    def fit(self, call: Call, body: bytes) -> Lane | None:
+        """If the body has a known form, this makes the call ready for the lane that it returns."""
+        for form in self._forms:
+            try:
+                call.payload, call.rows = form.decode(body)
+            except UNFIT:
+                continue
+            call.form, call.group, call.wanted = form, form, ()
+            return form.lane
+        return None
 
 
 class InferenceRoutes:
@@ -91,6 +103,7 @@ class InferenceRoutes:
         self._catalog, self._settings = catalog, catalog.shared.settings
         self._timeout = self._settings.http_timeout_seconds
         self._max_values = self._settings.max_tensor_bytes // _BYTES_A_PARSED_VALUE
+        self._small_bytes = min(bulk_numbers.MIN_BYTES, self._max_values)
         self._shortcuts: weakref.WeakKeyDictionary[Served, _Shortcuts] = weakref.WeakKeyDictionary()
         self._resolved: dict[Target, tuple[Served, _Shortcuts, Meter, bytes]] = {}
         catalog.on_change.append(self._resolved.clear)
@@ -98,34 +111,24 @@ class InferenceRoutes:
     def handle(self, connection: Connection, head: Head, target: Target, body: bytes) -> None:
         call = connection.call = HttpCall()
         call.started = started = monotonic()
-        call.deadline = started + self._timeout
+        call.deadline = call.start_by = started + self._timeout
         call.connection, call.request_id = connection, head.request_id
+        call.bytes = size = len(body)
         try:
             served, known, call.meter, call.headers = self._resolved.get(target) or self._resolve(
                 target
             )
-            if head.is_gzipped:
-                body = gunzip(body, self._settings.max_request_bytes)
-            call.bytes = size = len(body)
-            if size > self._max_values:
-                self._check_values(body)
-            if size > bulk_numbers.MIN_BYTES and known.numeric and _bulk(call, known.numeric, body):
-                return
-            for lane in known.lanes:
-                try:
-                    call.payload, call.rows = lane.decode(body)
-                except UNFIT:
-                    continue
-                call.group, call.wanted = True, ()
+            if (
+                size <= self._small_bytes
+                and not head.is_gzipped
+                and (lane := known.fit(call, body))
+            ):
                 lane.submit(call)
                 return
-            if target.action == "predict":
-                self._predict(call, served, parse_object(body))
-            else:
-                method: Method = "classify" if target.action == "classify" else "regress"
-                self._run_examples(call, served, parse_object(body), method)
+            decode = functools.partial(self._decode, call, served, known, target, head, body)
+            effort = 1 if target.action == "predict" else EXAMPLE_EFFORT
+            self._catalog.decoders.start(decode, size, _GZIP_EFFORT if head.is_gzipped else effort)
         except Exception as error:
-            call.meter = self._catalog.meter(target.model, target.action, "REST")
             call.fail(as_status(error))
 
     def _resolve(self, target: Target) -> tuple[Served, _Shortcuts, Meter, bytes]:
@@ -141,6 +144,30 @@ class InferenceRoutes:
         )
         return resolved
 
+    async def _decode(
+        self,
+        call: HttpCall,
+        served: Served,
+        known: _Shortcuts,
+        target: Target,
+        head: Head,
+        body: bytes,
+        run: Run,
+    ) -> None:
+        try:
+            if head.is_gzipped:
+                body = await run(gunzip, body, self._settings.max_request_bytes)
+                call.bytes = len(body)
+            if len(body) > self._max_values:
+                await run(self._check_values, body)
+            if target.action == "predict":
+                await self._predict(call, served, known, body, run)
+            else:
+                method: Method = "classify" if target.action == "classify" else "regress"
+                await self._run_examples(call, served, await run(parse_object, body), method, run)
+        except Exception as error:
+            call.fail(as_status(error))
+
     def _check_values(self, body: bytes) -> None:
         """Two bytes of JSON can take dozens once parsed."""
         values = body.count(b",") + 2 * body.count(b"[") + 4 * body.count(b"{")
@@ -148,29 +175,32 @@ class InferenceRoutes:
             size, limit = values * _BYTES_A_PARSED_VALUE, self._settings.max_tensor_bytes
             raise too_large("The parsed body", size, limit, "--max-tensor-bytes")
 
-    def _predict(self, call: HttpCall, served: Served, request: dict[str, Any]) -> None:
-        lane = served.lane(json_requests.signature_name(request))
-        inputs, habit = json_requests.predict_inputs(request, lane.endpoint)
-        by_row = "instances" in request
+    async def _predict(
+        self, call: HttpCall, served: Served, known: _Shortcuts, body: bytes, run: Run
+    ) -> None:
+        if (lane := known.numeric) and (
+            found := await run(bulk_numbers.read, body, lane.endpoint.signature)
+        ):
+            inputs, habit, by_row = found
+        elif lane := await run(known.fit, call, body):
+            lane.submit(call)
+            return
+        else:
+            request = await run(parse_object, body)
+            lane = served.lane(json_requests.signature_name(request))
+            inputs, habit = await run(json_requests.predict_inputs, request, lane.endpoint)
+            by_row = "instances" in request
         call.writer = _WRITERS[by_row]
         lane.submit_tensors(call, inputs, habit)
         if call.rows:
-            self._shortcuts[served].learn(lane, habit, call.payload, by_row=by_row)
+            known.learn(lane, habit, call.payload, by_row=by_row)
 
-    def _run_examples(
-        self, call: HttpCall, served: Served, request: dict[str, Any], method: Method
+    async def _run_examples(
+        self, call: HttpCall, served: Served, request: dict[str, Any], method: Method, run: Run
     ) -> None:
         lane = served.example_lane(json_requests.signature_name(request), method)
-        batch = json_requests.example_batch(request, lane.endpoint)
-        inputs = example_inputs(batch, self._settings.max_tensor_bytes)
+        batch = await run(json_requests.example_batch, request, lane.endpoint)
+        inputs = await run(example_inputs, batch, self._settings.max_tensor_bytes)
         write = json_answers.classified if method == "classify" else json_answers.regressed
         call.writer = functools.partial(write, len(inputs["inputs"]))
         lane.submit_tensors(call, inputs, Habit())
-
-
-def _bulk(call: HttpCall, lane: Lane, body: bytes) -> bool:
-    if found := bulk_numbers.read(body, lane.endpoint.signature):
-        inputs, habit, by_row = found
-        call.writer = _WRITERS[by_row]
-        lane.submit_tensors(call, inputs, habit)
-    return bool(found)

@@ -5,7 +5,7 @@ import socket
 import ssl
 from collections.abc import Sequence
 
-from nightgate_core.errors import InputError
+from nightgate_core.errors import InputError, StatusError
 from nightgate_serving.inference.catalog import Catalog
 from nightgate_serving.processes.ports import BACKLOG
 from nightgate_serving.queries import Queries
@@ -42,7 +42,7 @@ class HttpServer:
         self._catalog, self._settings, self._context = catalog, catalog.shared.settings, context
         self._infer = InferenceRoutes(catalog).handle
         self._pages = WsgiRoutes(create_app(queries, asyncio.get_running_loop()))
-        self._site = Site(self._settings, self._hold)
+        self._site = Site(self._settings, self._hold, self._count_failure)
         self._held: list[tuple[Connection, Head, bytes]] = []
         self._listeners: list[asyncio.Server] = []
         catalog.on_change.append(self._release)
@@ -72,6 +72,11 @@ class HttpServer:
             self._infer(connection, head, head.target, body)
         else:
             self._pages.handle(connection, head, is_probe=head.path in OPEN_PATHS)
+
+    def _count_failure(self, head: Head | None, error: StatusError, request_id: str) -> None:
+        target = head and head.target
+        model, action = (target.model, target.action) if target else ("", "other")
+        self._catalog.meter(model, action, "REST").failed(error, request_id)
 
     def _hold(self, connection: Connection, head: Head, body: bytes) -> None:
         """At start-up, a call waits for the models instead of being told that there are none."""

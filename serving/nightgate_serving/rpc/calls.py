@@ -13,8 +13,11 @@ from nightgate_core.errors import StatusError, invalid
 from nightgate_core.tensors import Tensors, as_text, fill_proto
 from nightgate_proto import inference_pb2 as pb
 from nightgate_serving.inference import requests
+from nightgate_serving.inference.call import Call
 from nightgate_serving.inference.catalog import Catalog, Served
-from nightgate_serving.inference.lane import Call, Lane
+from nightgate_serving.inference.decoding import EXAMPLE_EFFORT, Decode, Run
+from nightgate_serving.inference.endpoint import Endpoint
+from nightgate_serving.inference.lane import Lane
 from nightgate_serving.inference.meters import new_request_id
 from nightgate_serving.messages import Habit
 from nightgate_serving.statuses import as_status, too_large
@@ -30,15 +33,13 @@ class RpcCall(Call):
 
     __slots__ = ("outcome", "writer")
     writer: Callable[[Tensors], Any]
-    patience = int(
-        __import__("os").environ.get("PAT", 4)
-    )  # grpc.aio hands over one call in every few turns of the loop.
+    patience = 10  # grpc.aio hands over one call in every few turns of the loop.
 
     def __init__(self, seconds_left: float | None, request_id: str) -> None:
         self.outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.started = monotonic()
         self.deadline = math.inf if seconds_left is None else self.started + seconds_left
-        self.request_id = request_id
+        self.start_by, self.request_id = self.deadline, request_id
 
     def encode(self, outputs: Tensors) -> Any:
         return self.writer(outputs)
@@ -75,41 +76,58 @@ class Inference:
         return self._catalog.find(spec.name, version_of(spec), spec.version_label)
 
     def predict(self, call: RpcCall, content: bytes) -> None:
+        self._start(call, "Predict", functools.partial(self._predict, call, content), content, 1)
+
+    def examples(self, method: requests.Method, call: RpcCall, content: bytes) -> None:
+        decode = functools.partial(self._examples, method, call, content)
+        self._start(call, method.capitalize(), decode, content, EXAMPLE_EFFORT)
+
+    def _start(self, call: RpcCall, api: str, decode: Decode, content: bytes, effort: int) -> None:
+        call.bytes = len(content)
+        try:
+            self._catalog.decoders.start(decode, len(content), effort)
+        except StatusError as error:
+            self._fail(call, "", api, error)
+
+    async def _predict(self, call: RpcCall, content: bytes, run: Run) -> None:
         name = ""
         try:
             request = self.parse(pb.PredictRequest, content)
             spec = request.model_spec
             name = spec.name
             lane = self.find(spec).lane(spec.signature_name)
-            call.meter, call.bytes = self._catalog.meter(name, "Predict", "GRPC"), len(content)
-            endpoint, habit = lane.endpoint, _USUAL
-            feed, limit = None, self._settings.max_tensor_bytes
-            if endpoint.packing and len(content) * _MAX_EXPANSION <= limit:
-                feed = requests.packed_feed(request, endpoint.packing)
-            if feed is None:
-                inputs = requests.predict_inputs(request, endpoint.signature, limit)
-                if not len(inputs) == len(request.inputs) == len(endpoint.signature.inputs):
-                    habit = Habit(True, endpoint.check_names(request.inputs, extras_allowed=False))
-                feed = endpoint.feed(inputs)
+            call.meter = self._catalog.meter(name, "Predict", "GRPC")
+            feed, habit = await run(self._feed, request, len(content), lane.endpoint)
             call.writer = functools.partial(_predicted, lane, self._settings.outputs_as_content)
-            lane.submit_feed(
-                call, feed, habit, requests.wanted_outputs(request, endpoint.signature)
-            )
+            wanted = requests.wanted_outputs(request, lane.endpoint.signature)
+            lane.submit_feed(call, feed, habit, wanted)
         except Exception as error:
             self._fail(call, name, "Predict", error)
 
-    def examples(self, method: requests.Method, call: RpcCall, content: bytes) -> None:
-        name = ""
+    def _feed(
+        self, request: pb.PredictRequest, size: int, endpoint: Endpoint
+    ) -> tuple[Tensors, Habit]:
+        habit, limit = _USUAL, self._settings.max_tensor_bytes
+        packing = endpoint.packing if size * _MAX_EXPANSION <= limit else None
+        if packing and (feed := requests.packed_feed(request, packing)):
+            return feed, habit
+        inputs = requests.predict_inputs(request, endpoint.signature, limit)
+        if not len(inputs) == len(request.inputs) == len(endpoint.signature.inputs):
+            habit = Habit(True, endpoint.check_names(request.inputs, extras_allowed=False))
+        return endpoint.feed(inputs), habit
+
+    async def _examples(
+        self, method: requests.Method, call: RpcCall, content: bytes, run: Run
+    ) -> None:
+        name, limit = "", self._settings.max_tensor_bytes
         try:
             kind = pb.ClassificationRequest if method == "classify" else pb.RegressionRequest
             request: Any = self.parse(kind, content)
-            name = request.model_spec.name
-            lane = self.find(request.model_spec).example_lane(
-                request.model_spec.signature_name, method
-            )
-            inputs = requests.example_inputs(request.input, self._settings.max_tensor_bytes)
+            spec = request.model_spec
+            name = spec.name
+            lane = self.find(spec).example_lane(spec.signature_name, method)
+            inputs = await run(requests.example_inputs, request.input, limit)
             call.meter = self._catalog.meter(name, method.capitalize(), "GRPC")
-            call.bytes = len(content)
             call.writer = functools.partial(_responded, lane, method, len(inputs["inputs"]))
             lane.submit_tensors(call, inputs, _USUAL)
         except Exception as error:
@@ -125,7 +143,8 @@ class Inference:
             served.example_lane(task.model_spec.signature_name, method)
             for task, method in zip(request.tasks, methods, strict=True)
         ]
-        inputs = requests.example_inputs(request.input, self._settings.max_tensor_bytes)
+        limit = self._settings.max_tensor_bytes
+        inputs = await asyncio.to_thread(requests.example_inputs, request.input, limit)
         calls = [RpcCall(seconds_left, request_id) for _ in lanes]
         for call, lane, method in zip(calls, lanes, methods, strict=True):
             call.meter = self._catalog.meter(served.name, "MultiInference", "GRPC")

@@ -11,6 +11,7 @@ import msgspec
 from nightgate_core.errors import Code, InputError, StatusError, invalid
 from nightgate_proto import gate_pb2, inference_pb2, management_pb2, serving_pb2
 from nightgate_serving.access import is_authorised, unauthenticated
+from nightgate_serving.inference.meters import new_request_id
 from nightgate_serving.model_config import from_message
 from nightgate_serving.queries import Queries
 from nightgate_serving.rpc.calls import Inference, RpcCall, version_of
@@ -51,7 +52,9 @@ class Services:
         """Returns the caller's id for the request, if it gave one."""
         metadata = dict(context.invocation_metadata() or ())
         if not is_authorised(self._settings.token, metadata.get("authorization", "").encode()):
-            await _abort(context, unauthenticated())
+            error, request_id = unauthenticated(), new_request_id()
+            self._queries.catalog.meter("", "other", "GRPC").failed(error, request_id)
+            await _abort(context, error, request_id)
         return str(metadata.get("x-request-id", ""))[:200]
 
     def _infer(self, start: Callable[[RpcCall, bytes], None]) -> Any:
@@ -82,17 +85,16 @@ class Services:
 
     async def _predict_stream(self, messages: AsyncIterator[bytes], context: Context) -> None:
         request_id = await self._admit(context)
-        calls: asyncio.Queue[RpcCall | None] = asyncio.Queue(_MAX_STREAMED_AHEAD)
+        calls: asyncio.Queue[tuple[RpcCall, int] | None] = asyncio.Queue(_MAX_STREAMED_AHEAD)
         held_bytes, has_room = 0, asyncio.Event()
 
         async def read() -> None:
             nonlocal held_bytes
             async for content in messages:
                 call = RpcCall(None, request_id)
-                call.bytes = 0
                 self._inference.predict(call, content)
                 held_bytes += call.bytes
-                await calls.put(call)
+                await calls.put((call, call.bytes))
                 while held_bytes > self._settings.max_request_bytes:
                     has_room.clear()
                     await has_room.wait()
@@ -100,15 +102,15 @@ class Services:
 
         reading = asyncio.create_task(read())
         try:
-            while call := await calls.get():
-                await context.write(_reply(await call.outcome))
-                held_bytes -= call.bytes
+            while held := await calls.get():
+                await context.write(_reply(await held[0].outcome))
+                held_bytes -= held[1]
                 has_room.set()
         finally:
             reading.cancel()
             while not calls.empty():
-                if call := calls.get_nowait():
-                    call.deadline = 0.0
+                if held := calls.get_nowait():
+                    held[0].deadline = 0.0
 
     async def _multi_inference(self, content: bytes, context: Context) -> bytes:
         request_id = await self._admit(context)
