@@ -19,7 +19,7 @@ from nightgate_training.schedule import Course, after_evaluation, rates
 
 _BLOCKS_AT_ONCE = 8  # Between chances to save a checkpoint.
 _REPORT_SECONDS = 5
-_SAME_LOSS = 1.01
+_MAX_LUCK, _LUCK_OF_ONE_ROW = 0.01, 0.3  # As shares of the loss.
 
 
 def fit(
@@ -71,7 +71,8 @@ def fit(
     # Where more steps do no harm, a slightly better score earlier on is the validation rows' luck.
     prefers_last = recipe.model == "linear" or not recipe.stops_early
     kept_step, kept_loss = course.best_step, course.best_loss
-    if prefers_last and loss <= course.best_loss * _SAME_LOSS:
+    luck = min(_LUCK_OF_ONE_ROW / math.sqrt(len(validation)), _MAX_LUCK)
+    if prefers_last and loss <= course.best_loss * (1 + luck):
         best, kept_step, kept_loss = last, course.step, loss
     tell(
         f"Trained for {course.step:,} steps ({_epochs(plan, course.step):.1f} epochs). "
