@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from nightgate_core.errors import StatusError
+from nightgate_core.errors import InputError, StatusError
 from nightgate_core.examples import encode_examples
 from nightgate_core.packing import Packing
 from nightgate_core.scoring import Scorer
@@ -109,7 +109,7 @@ def test_an_example_may_be_empty_but_not_the_wrong_length(scorer):
         ("paid?", "true", ["True", "yes"], "false"),
         ("at", "2023-03-04", ["2023-03-04T00:00:00", "2023-03-04 00:00"], "2023-03-06"),
         ("at", "2023-03-04T09:30:00", ["2023-03-04T09:30:00.25+02:00"], "2023-03-04"),
-        ("at", "", ["NA", "tomorrow", "2023-13-01"], "2023-03-04"),
+        ("at", "", ["NA", " null"], "2023-03-04"),
         ("Größe (m)", np.nan, [-999], 4),
     ],
 )
@@ -153,3 +153,9 @@ def test_several_labels_and_weights(tmp_path, base):
     errors = predict(result, frame) - frame.select("spend", "half").to_numpy()
     np.testing.assert_allclose(errors.mean(axis=0), [30, 30], atol=5)
     assert errors.std(axis=0).max() < 23
+
+
+@pytest.mark.parametrize("text", ["03/04/2023", "2023-13-01", "soon"])
+def test_a_date_in_another_spelling_is_refused_by_name(scorer, rows, text):
+    with pytest.raises(InputError, match="Input at must be missing, or an ISO 8601 date"):
+        answer(scorer, rows, "at", text)

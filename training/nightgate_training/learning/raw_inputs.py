@@ -12,6 +12,7 @@ from nightgate_training.learning.networks import joined
 from nightgate_training.learning.optimizers import Tensor
 
 _DATE_FORM = "YYYY-MM-DDThh:mm:ss"
+_DATE_PATTERN = r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([T ]\d\d:\d\d(:\d\d.*|Z)?)?"
 
 
 class RawInputs:
@@ -22,6 +23,7 @@ class RawInputs:
         texts = [column for column in features.schema.columns if column.kind != "number"]
         self._categories = [i for i, column in enumerate(texts) if column.kind == "category"]
         self._dates = [i for i, column in enumerate(texts) if column.kind == "date"]
+        self._date_names = [texts[i].name for i in self._dates]
         if self._categories:
             self._build_lookup()
 
@@ -35,13 +37,25 @@ class RawInputs:
         if texts is not None:
             texts = tf.strings.strip(texts)
         if self._dates:
-            parts.append(_calendar(_columns(texts, self._dates)))
+            dates = _columns(texts, self._dates)
+            is_date = tf.strings.regex_full_match(dates, _DATE_PATTERN)
+            with tf.control_dependencies([self._refusal_of_other_text(dates, is_date)]):
+                parts.append(_calendar(dates, is_date))
         if self._categories:
             starts = self._table.lookup(_columns(texts, self._categories))
             ids = tf.gather(
                 self._ids, starts + self._offsets if len(self._categories) > 1 else starts
             )
         return joined(parts) if parts else None, ids
+
+    def _refusal_of_other_text(self, dates: Tensor, is_date: Tensor) -> Tensor:
+        """To take 03/04/2023 for a missing date would give a wrong answer in silence."""
+        is_missing = tf.equal(dates[..., None], ["", *self._features.missing_words])
+        is_sound = tf.reduce_all(is_date | tf.reduce_any(is_missing, axis=2), axis=0)
+        advice = "must be missing, or an ISO 8601 date such as 2024-01-31"
+        messages = [f"Input {name} {advice}" for name in self._date_names]
+        message = tf.gather(messages, tf.argmax(~is_sound))
+        return tf.raw_ops.Assert(condition=tf.reduce_all(is_sound), data=[message])
 
     def _build_lookup(self) -> None:
         """One table serves all columns. It gives a row of `_ids`, which has an id for each."""
@@ -78,8 +92,8 @@ def _columns(texts: Tensor, chosen: list[int]) -> Tensor:
     return texts if len(chosen) == texts.shape[1] else tf.gather(texts, chosen, axis=1)
 
 
-def _calendar(dates: Tensor) -> Tensor:
-    """Text that is not ISO 8601 counts as missing. A time may be absent, or lack its seconds."""
+def _calendar(dates: Tensor, is_date: Tensor) -> Tensor:
+    """A time may be absent, or lack its seconds."""
     count = dates.shape[1]
     characters = tf.io.decode_raw(dates, tf.uint8, fixed_length=len(_DATE_FORM))
     digits = tf.cast(tf.reshape(characters, [-1, len(_DATE_FORM)]), tf.float32) - ord("0")
@@ -88,10 +102,7 @@ def _calendar(dates: Tensor) -> Tensor:
         places = [place for place, found in enumerate(_DATE_FORM) if found == letter]
         place_values[places, field] = 10.0 ** np.arange(len(places))[::-1]
     fields = tf.matmul(tf.where(tf.abs(digits - 4.5) < 5, digits, 0.0), place_values)
-    is_date = tf.strings.regex_full_match(
-        tf.reshape(dates, [-1, 1]),
-        r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([T ]\d\d:\d\d(:\d\d.*|Z)?)?",
-    )
+    is_date = tf.reshape(is_date, [-1, 1])
     year, month, day, hour, minute, second = tf.unstack(tf.where(is_date, fields, np.nan), axis=1)
     # Counting years from March puts the leap day last.
     year += (month - 3) // 12
