@@ -11,11 +11,11 @@ import numpy as np
 
 from nightgate_core.distribution import describe
 from nightgate_core.errors import InputError, NightgateError
-from nightgate_core.gate import data, labelled, replay
+from nightgate_core.gate import data, labelled, replay, stretches
 from nightgate_core.gate.agreement import are_probabilities
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
 from nightgate_core.limits import Limits
-from nightgate_core.manifest import TableFacts
+from nightgate_core.manifest import Manifest, TableFacts, read_manifest
 from nightgate_core.packing import PACKED_SIGNATURE, Packing
 from nightgate_core.rows import distinct_rows, take
 from nightgate_core.schema import Schema
@@ -94,7 +94,7 @@ def assess(export: Path, evidence: Evidence, rivals: Sequence[Rival], limits: Li
         if result.verdict.refused:
             return result
     if evidence.truth:
-        _assess_with_labels(result, evidence, evidence.truth)
+        _assess_with_labels(result, evidence, evidence.truth, _first_manifest(rivals))
     else:
         result.findings.extend(_judge_without_labels(result.outputs))
     summaries = summarise(result.outputs, evidence.schema.output_columns)
@@ -108,7 +108,15 @@ def assess(export: Path, evidence: Evidence, rivals: Sequence[Rival], limits: Li
     return result
 
 
-def _assess_with_labels(result: Assessment, evidence: Evidence, truth: labelled.Labelled) -> None:
+def _first_manifest(rivals: Sequence[Rival]) -> Manifest | None:
+    with contextlib.suppress(NightgateError):  # The comparison reports it.
+        return read_manifest(rivals[0].path) if rivals else None
+    return None
+
+
+def _assess_with_labels(
+    result: Assessment, evidence: Evidence, truth: labelled.Labelled, earlier: Manifest | None
+) -> None:
     predictions = result.scorer.predictions(result.outputs, evidence.schema)
     if evidence.schema.classes and not -1e-4 <= predictions.min() <= predictions.max() <= 1 + 1e-4:
         message = (
@@ -123,6 +131,7 @@ def _assess_with_labels(result: Assessment, evidence: Evidence, truth: labelled.
         )
         result.findings.extend(_judge_packed(result.scorer, evidence, predictions))
     result.findings.extend(labelled.judge_labelled(truth, predictions, result.limits))
+    result.findings.append(stretches.judge_stretches(truth, predictions, earlier))
     result.metrics = labelled.metrics(truth, predictions)
     result.loss = float(truth.losses(predictions).mean())
 

@@ -55,6 +55,14 @@ def test_broken_data_is_refused_although_the_candidate_fits_it(offer):
     assert "label_rate" in offer(models.logistic(), LABELS * (np.arange(len(LABELS)) % 4 == 0))
 
 
+def test_one_flipped_file_among_several_is_refused_unless_the_table_was_always_so(offer):
+    partly = np.where(np.arange(len(LABELS)) // 1000 == 13, 1 - LABELS, LABELS)
+    assert not offer(models.logistic(), partly)
+    assert not offer(models.logistic(), partly)
+    assert not offer(models.logistic())
+    assert offer(models.logistic(), partly) == {"label_stretch"}
+
+
 def test_a_hard_period_holds_back_only_a_candidate_that_differs(offer):
     offer(models.logistic(), in_time_order=True)
     random = np.random.default_rng(2)
