@@ -11,7 +11,7 @@ def report_on(keeper: Keeper, load: Load) -> ModelReport:
     if monitor:
         monitor.review(judge.survey.limits, keeper.alerts, now=True)
     entries = keeper.admission.entries | held.serving
-    versions = judge.survey.refused_exports | {n: entry.report() for n, entry in entries.items()}
+    versions = judge.survey.unloaded | {n: entry.report() for n, entry in entries.items()}
     alerts = list(keeper.alerts)
     manifest = held.live.manifest if held.live else None
     return ModelReport(

@@ -23,14 +23,15 @@ class Survey:
     skipped: frozenset[str] = frozenset()
     decisions: list[Decision] = field(default_factory=list)
     limits: Limits = field(default_factory=Limits)
-    refused_exports: dict[int, VersionReport] = field(default_factory=dict)
+    # Refused exports, and versions from before this server's time.
+    unloaded: dict[int, VersionReport] = field(default_factory=dict)
     inner_base: Path | None = None  # A folder in it that has versions, if it has none itself.
     storage_fault: str | None = None
     limits_fault: str | None = None
 
 
 def take_survey(store: Store, last: Survey) -> Survey:
-    survey = Survey({}, last.skipped, last.decisions, last.limits, last.refused_exports)
+    survey = Survey({}, last.skipped, last.decisions, last.limits, last.unloaded)
     try:
         survey.decisions = store.decisions.read()
         names = (path.name for path in store.base.iterdir())
@@ -39,8 +40,8 @@ def take_survey(store: Store, last: Survey) -> Survey:
             for name in names
             if not (is_version_name(name) or name[0] == "." or name == LIMITS_FILE)
         )
-        survey.refused_exports = _refused_exports(store, last.refused_exports)
-        survey.refused_exports |= earlier_versions(store, last.refused_exports)
+        survey.unloaded = _refused_exports(store, last.unloaded)
+        survey.unloaded |= earlier_versions(store, last.unloaded)
         if versions := store.versions():
             try:
                 survey.limits = read_limits(store.base)
