@@ -1,6 +1,6 @@
 """Times `nightgate train` beside a tuned Keras `fit`, and two workers beside one.
 
-    python -m benchmarks.training [--rows N] [--repeats N] [--only keras|workers]
+    python -m benchmarks.training [--rows N] [--repeats N] [--only keras|workers|estimate]
 
 Both sides are whole processes that go from a CSV file to a SavedModel. Runs alternate.
 """
@@ -20,6 +20,7 @@ from benchmarks.timing import NIGHTGATE, measure
 EPOCHS, BATCH_ROWS, LEARNING_RATE, EMBEDDING_WIDTH = 10, 1024, 0.003, 8
 FRESH_ROWS = 100_000  # Neither side trains on these.
 STEPS_PER_EXECUTION = 64
+FEW_STEPS, MORE_STEPS = 1100, 5000
 # The estimate's network: a gigabyte a second, and a delay for each hop of a ring.
 BYTES_A_SECOND, HOP_SECONDS = 1e9, 200e-6
 
@@ -88,13 +89,13 @@ def step(name, folder, rows=0):
     return measure(sys.executable, "-m", __spec__.name, f"--rows={rows}", "--step", name, folder)
 
 
-def train(folder, *flags):
+def train(folder, *flags, length=f"--epochs={EPOCHS}"):
     """The run, and the manifest's record of it."""
     shutil.rmtree(folder / "model", ignore_errors=True)
     run = measure(
         *(NIGHTGATE, "train", folder / "data.csv", "--label=label", "--export", folder / "model"),
         *("--model=dnn", f"--hidden-units={','.join(map(str, HIDDEN_UNITS))}", "--json"),
-        *(f"--epochs={EPOCHS}", f"--learning-rate={LEARNING_RATE}", *flags),
+        *(f"--learning-rate={LEARNING_RATE}", length, *flags),
     )
     manifest = Path(json.loads(run.output)["path"], "assets.extra/nightgate.json")
     return run, json.loads(manifest.read_bytes())["training"]
@@ -128,25 +129,40 @@ def two_workers(folder, repeats):
     print(
         f"Two are {spread([b / a for a, b in zip(*rates.values(), strict=True)])} as fast as one."
     )
-    state = sum(file.stat().st_size for file in (folder / "model").glob("*/variables/*.data*")) * 4
-    estimate(*map(statistics.median, rates.values()), record["recipe"]["sync_steps"], state)
+    os.sched_setaffinity(0, cores)
 
 
-def estimate(one, two, sync_steps, state_bytes):
-    """A ring all-reduce after each block, on top of all that a second worker was seen to cost."""
-    block = sync_steps * BATCH_ROWS / one
-    overhead = max(2 * sync_steps * BATCH_ROWS / two - block, 0)
-    print(f"A block takes {block * 1e3:.0f} ms, and its exchange {overhead * 1e3:.0f} ms.")
-    for workers in (8, 64):
+def step_seconds(folder, *flags):
+    """The CPU time of one more step, so that neither starting up nor other jobs count."""
+    short, _ = train(folder, *flags, length=f"--max-steps={FEW_STEPS}")
+    long, record = train(folder, *flags, length=f"--max-steps={FEW_STEPS + MORE_STEPS}")
+    return (long.cpu_seconds - short.cpu_seconds) / MORE_STEPS, record["recipe"]["sync_steps"]
+
+
+def estimate(folder, _):
+    """A ring all-reduce after each block, on top of what an exchange costs on loopback."""
+    os.environ["TF_NUM_INTRAOP_THREADS"] = "1"
+    seconds, sync_steps = step_seconds(folder, f"--batch-size={BATCH_ROWS}")
+    block = seconds * sync_steps
+    exchange = step_seconds(folder, "--workers=2", "--batch-size=32", "--sync-steps=1")[0] / 2
+    weights = next((folder / "model").glob("*/variables/*.data*")).stat().st_size
+    state_bytes = 4 * weights  # With their average, and Adam's two slots.
+    print(
+        f"A block takes {block * 1e3:.0f} ms, an exchange {exchange * 1e3:.1f} ms of each worker."
+    )
+    for workers in (2, 8, 64):
         ring = 2 * (workers - 1) * (state_bytes / workers / BYTES_A_SECOND + HOP_SECONDS)
-        print(f"Estimate for {workers} workers: {workers * block / (block + overhead + ring):.1f}x")
+        print(f"Estimate for {workers} workers: {workers * block / (block + exchange + ring):.1f}x")
+
+
+PARTS = {"keras": beside_keras, "workers": two_workers, "estimate": estimate}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=("keras", "workers"))
+    parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.step:
@@ -154,7 +170,7 @@ def main():
         return
     with tempfile.TemporaryDirectory() as scratch:
         step("write_tables", Path(scratch), arguments.rows)
-        for name, part in {"keras": beside_keras, "workers": two_workers}.items():
+        for name, part in PARTS.items():
             if arguments.only in (None, name):
                 part(Path(scratch), arguments.repeats)
 
