@@ -103,3 +103,13 @@ def test_a_keras_model_that_breaks_the_contract_is_explained(tmp_path, result, m
     (tmp_path / "net.py").write_text(f"import keras\ndef build(_, outputs):\n    return {result}\n")
     with pytest.raises(InputError, match=message):
         UserNetwork(features(), recipe(model=f"{tmp_path}/net.py:build"))
+
+
+def test_a_step_moves_a_rare_category_less_than_a_common_one():
+    network = Auto(features((), (Vocabulary(0, tuple(map(str, range(5000)))),)), recipe())
+    block = Block(network, recipe(batch_size=2, sync_steps=1), 1)
+    state = block.initial_state(block.initial_weights())
+    rows = np.array([[[1, 1, 1], [5000, 1, 1]]], np.float32)
+    state, _ = block.run(state, rows, np.full(1, 0.01, np.float32), [0, 1, 0])
+    moves = np.abs(block.unpack(state[0])["embeddings"]).max(axis=1)
+    np.testing.assert_allclose(moves[[1, 2, 5000]], [0.01, 0, 0.001], rtol=0.05)

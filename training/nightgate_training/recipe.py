@@ -17,6 +17,7 @@ _MIN_EVALUATION_STEPS, _MAX_EVALUATION_ROWS = 32, 500_000
 _MAX_ROWS_SEEN, _MIN_EPOCHS = 3_000_000, 3
 _MAX_STEPS = 20_000
 _AUTO_EPOCHS, _MIN_AUTO_STEPS = 60, 1000
+_MIN_AUTO_EXCHANGES = 200  # Its rate is high, and its best weights may come in the first epoch.
 _FEW_OUTPUTS = 8
 
 
@@ -48,7 +49,8 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
     steps = exact or _most_steps(rows, batch_size, is_auto=is_auto)
     between = max(min(rows, _MAX_EVALUATION_ROWS) // batch_size, _MIN_EVALUATION_STEPS)
     # Workers drift apart between exchanges, which a short run has no time to make up for.
-    sync_steps = learning.sync_steps or min(between // 2, _MAX_SYNC_STEPS, steps // 16)
+    exchanges = _MIN_AUTO_EXCHANGES if is_auto and workers > 1 else 16
+    sync_steps = learning.sync_steps or min(between // 2, _MAX_SYNC_STEPS, steps // exchanges)
     block_limit = _MAX_BLOCK_CELLS * workers // (batch_size * features.row_width)
     sync_steps = max(min(sync_steps, block_limit, steps), 1)
     evaluation_steps = sync_steps * max(between // sync_steps, 1)

@@ -2,6 +2,9 @@
 
 import dataclasses
 
+import numpy as np
+
+from nightgate_core.tensors import Array
 from nightgate_training.features import Features
 from nightgate_training.learning.curves import Curves
 from nightgate_training.learning.networks import EMBEDDINGS, Dense, Pass, Weights
@@ -13,6 +16,7 @@ _MAX_CURVES_WIDTH = 256  # A wide table gets narrower curves, which bounds the f
 _MAX_INPUT_DECAY = (
     0.002  # Few rows reach any one knot or category, so they have to remember longer.
 )
+_COMMON_CATEGORIES = 50
 
 
 class Auto(Dense):
@@ -26,7 +30,9 @@ class Auto(Dense):
         super().__init__(features, recipe)
         self.weights |= self._curves.weights if self._curves else {}
         if plain := self.weights.get(EMBEDDINGS):
-            self.weights[EMBEDDINGS] = dataclasses.replace(plain, decay=decay)
+            self.weights[EMBEDDINGS] = dataclasses.replace(
+                plain, decay=decay, pace=_paces(features)
+            )
 
     @property
     def input_width(self) -> int:
@@ -40,3 +46,12 @@ class Auto(Dense):
     ) -> list[Tensor]:
         assert self._curves
         return [self._curves(weights, numbers, is_compiled=training is not None)]
+
+
+def _paces(features: Features) -> Array:
+    """Adam takes its longest steps for the rarest categories, and would learn their rows by heart.
+
+    A vocabulary is in order of frequency, so those further down it learn more slowly.
+    """
+    ranks = np.concatenate([np.arange(v.end_id - v.first_id) for v in features.vocabularies])
+    return np.sqrt(_COMMON_CATEGORIES / np.maximum(ranks, _COMMON_CATEGORIES), dtype="f")[:, None]
