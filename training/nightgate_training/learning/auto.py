@@ -54,4 +54,5 @@ def _paces(features: Features) -> Array:
     A vocabulary is in order of frequency, so those further down it learn more slowly.
     """
     ranks = np.concatenate([np.arange(v.end_id - v.first_id) for v in features.vocabularies])
-    return np.sqrt(_COMMON_CATEGORIES / np.maximum(ranks, _COMMON_CATEGORIES), dtype="f")[:, None]
+    paces = np.sqrt(_COMMON_CATEGORIES / np.maximum(ranks, _COMMON_CATEGORIES))
+    return np.asarray(paces[:, None], np.float32)
