@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from nightgate_core.errors import Code, NightgateError, StatusError
+from nightgate_core.string_records import RECORD_BYTES, inline_value, inline_values, records_of
 from nightgate_core.tensors import TYPE_CODES, Array, as_bytes, numpy_type, strings
 from nightgate_proto.tensor_pb2 import DT_STRING
 
@@ -66,18 +67,7 @@ _SLOW: dict[str, tuple[Any, ...]] = {
     "DeleteGraph": (None, _P),
 }
 
-# A TF_TString is 24 bytes. Up to 22 bytes of text sit inside it, after a byte that holds the
-# length times four; the two low bits of that byte are zero only for this inline kind. A view
-# holds the length times four plus three, and then a pointer. See tsl/platform/ctstring_internal.h.
-_RECORD_BYTES = 24
-_INLINE_BYTES = 22
-_INLINE_MARKS = bytes(range(0, 256, 4))
-_VIEW = 3
 _ALIGNMENT = 64
-_RECORD = np.dtype(f"V{_RECORD_BYTES}")
-_EMPTY_RECORD = bytes(_RECORD_BYTES)
-_MAX_VIEWED_STRINGS, _MAX_VIEWED_BYTES = 20_000, 128
-_MAX_CACHED_RECORDS = 50_000
 
 
 @functools.cache
@@ -106,44 +96,6 @@ def raise_for(status: int) -> None:
         raise StatusError(Code(code), tf.Message(status).decode(errors="replace"))
 
 
-class _Records(dict[str | bytes, bytes]):
-    """Ready-made records. A string that needs memory of its own has none."""
-
-    def __init__(self) -> None:
-        # A model may keep a view for as long as it likes, so these are never dropped.
-        self._viewed: dict[bytes, bytes] = {}
-
-    def __missing__(self, value: str | bytes) -> bytes:
-        data = as_bytes(value)
-        if len(data) <= _INLINE_BYTES:
-            record = struct.pack("B23s", len(data) << 2, data)
-        elif data in self._viewed:
-            record = self._viewed[data]
-        elif len(data) <= _MAX_VIEWED_BYTES and len(self._viewed) < _MAX_VIEWED_STRINGS:
-            address = ctypes.cast(c_char_p(data), c_void_p).value
-            view = struct.pack("NP8x", len(data) << 2 | _VIEW, address)
-            record = self._viewed.setdefault(data, view)
-        else:
-            return b""
-        if len(self) >= _MAX_CACHED_RECORDS:
-            self.clear()
-        self[value] = record
-        return record
-
-
-class _Values(dict[bytes, bytes]):
-    """By their inline records. Class names come back again and again."""
-
-    def __missing__(self, record: bytes) -> bytes:
-        if len(self) >= _MAX_CACHED_RECORDS:
-            self.clear()
-        value = self[record] = record[1 : 1 + (record[0] >> 2)]
-        return value
-
-
-_record_of, _value_of = _Records().__getitem__, _Values().__getitem__
-
-
 @functools.lru_cache(maxsize=4096)
 def _packed_shape(shape: tuple[int, ...]) -> bytes:
     return struct.pack(f"{len(shape)}q", *shape)
@@ -154,9 +106,9 @@ def to_tensor(array: Array) -> int:
     tf, dtype = api(), array.dtype
     if dtype.hasobject:
         values = array.ravel().tolist()
-        records = list(map(_record_of, values))
-        if len(data := b"".join(records)) < len(records) * _RECORD_BYTES:
-            return _with_own_strings(array.shape, values, records)
+        data, gaps = records_of(values)
+        if gaps:
+            return _with_own_strings(array.shape, data, {at: values[at] for at in gaps})
     else:
         data = array.tobytes()
     tensor: int = tf.AllocateTensor(
@@ -166,13 +118,12 @@ def to_tensor(array: Array) -> int:
     return tensor
 
 
-def _with_own_strings(shape: tuple[int, ...], values: list[Any], records: list[bytes]) -> int:
+def _with_own_strings(shape: tuple[int, ...], data: bytes, missing: dict[int, Any]) -> int:
     """A model may keep the tensor, so its strings are freed only when TensorFlow lets go of it."""
-    tf, data = api(), b"".join([record or _EMPTY_RECORD for record in records])
-    memory = np.empty(len(data) + _ALIGNMENT, np.uint8)
+    tf, memory = api(), np.empty(len(data) + _ALIGNMENT, np.uint8)
     start = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
     ctypes.memmove(start, data, len(data))
-    owned = {start + at * _RECORD_BYTES: values[at] for at, made in enumerate(records) if not made}
+    owned = {start + at * RECORD_BYTES: value for at, value in missing.items()}
     for address, value in owned.items():
         tf.StringCopy(address, text := as_bytes(value), len(text))
     _lent[start] = memory, list(owned)
@@ -201,14 +152,13 @@ def from_tensor(tensor: int) -> Array:
     start = tf.TensorData(tensor)
     if not dtype.hasobject:
         return np.ndarray(shape, dtype, ctypes.string_at(start, count * dtype.itemsize))
-    data = ctypes.string_at(start, count * _RECORD_BYTES)
-    if not data[::_RECORD_BYTES].translate(None, _INLINE_MARKS):
-        records = np.frombuffer(data, _RECORD).tolist()
-        return np.fromiter(map(_value_of, records), object, count).reshape(shape)
+    data = ctypes.string_at(start, count * RECORD_BYTES)
+    if (inline := inline_values(data)) is not None:
+        return inline.reshape(shape)
     values = [
         ctypes.string_at(tf.StringGetDataPointer(start + at), tf.StringGetSize(start + at))
         if data[at] & 3
-        else _value_of(data[at : at + _RECORD_BYTES])
-        for at in range(0, len(data), _RECORD_BYTES)
+        else inline_value(data[at : at + RECORD_BYTES])
+        for at in range(0, len(data), RECORD_BYTES)
     ]
     return strings(values).reshape(shape)

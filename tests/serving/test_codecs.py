@@ -32,6 +32,7 @@ FLOAT, STRING = TensorSpec(tensor_pb2.DT_FLOAT, None), TensorSpec(tensor_pb2.DT_
 NUMERIC = [dtype for dtype in NUMPY_TYPES.values() if dtype.kind in "biufc"]
 numbers = st.floats(-1e39, 1e39) | st.integers(-(2**70), 2**70)
 cells = numbers | st.none() | st.booleans() | st.text(max_size=3)
+texts = st.text() | st.builds(str.__mul__, st.just("v"), st.sampled_from([22, 23, 64, 129]))
 pytestmark = pytest.mark.filterwarnings("ignore:overflow")
 
 
@@ -79,8 +80,14 @@ def echo():
 
 
 @seeded
-@given(st.lists(st.binary(max_size=30) | st.text(max_size=200) | st.just("v" * 40), min_size=1))
-def test_strings_of_any_length_pass_through_the_runtime(echo, values):
+@given(
+    st.lists(texts, min_size=1)
+    | st.lists(texts.map(str.encode), min_size=1)
+    | st.lists(texts | st.binary(max_size=30), min_size=1),
+    st.sampled_from([1, 500]),
+)
+def test_strings_of_any_length_pass_through_the_runtime(echo, values, repeats):
+    values = values * repeats
     outputs = echo.signature("string").run({"x": strings(values)})
     assert_same(outputs, {"y": strings(values)})
 
