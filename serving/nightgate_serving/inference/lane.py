@@ -89,16 +89,19 @@ class Lane:
         self.submit(call)
 
     def submit(self, call: Call) -> None:
-        if len(self._running) == self._max_threads:
+        if is_busy := len(self._running) == self._max_threads:
             self._make_room()
-        elif not self._is_scheduled:
-            self._is_scheduled = True
-            if call.patience and call.group and (call.rows or 0) < _ENOUGH_ROWS:
-                self._loop.call_soon(self._linger, call.patience, call.patience, 1)
-            else:
-                self._loop.call_soon(self._flush)
         self._queue.append(call)
         self._queued_bytes += call.bytes
+        if is_busy or self._is_scheduled:
+            return
+        self._is_scheduled = True
+        if (call.rows or 0) >= _ENOUGH_ROWS:
+            self._flush()  # While its values are still in the processor's cache.
+        elif call.patience and call.group:
+            self._loop.call_soon(self._linger, call.patience, call.patience, 1)
+        else:
+            self._loop.call_soon(self._flush)
 
     def _note(self, habit: Habit, requests: int) -> None:
         if habit.extra_fields:
