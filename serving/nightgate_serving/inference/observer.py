@@ -17,8 +17,7 @@ from nightgate_serving.messages import Habit, Observation, Piece
 # under the rate, and so does a burst after a quiet spell.
 SAMPLED_ROWS_A_SECOND = 1000
 MAX_SAMPLED_BURST = 10_000
-_ROWS_A_REPORT = 2500  # Sending more at once would hold up small requests.
-_SPARE_ROWS = 200  # Held beyond the allowance, so that there is a choice.
+_SPARE_ROWS = 500  # Held beyond the allowance, so that there is a choice.
 _MAX_SAMPLE_BYTES = 16 << 20
 _MAX_INTACT_BYTES = 1 << 20
 _MAX_PENDING_BYTES = 4 << 20
@@ -53,8 +52,7 @@ class Observer:
 
     def answered(self, feed: Tensors, outputs: Tensors, request_bytes: int) -> None:
         rows = row_count(feed)
-        room = min(self._allowance, _ROWS_A_REPORT - self._sample_rows)
-        has_plenty = self._pending_rows > max(room, 0) + _SPARE_ROWS
+        has_plenty = self._pending_rows > self._allowance + _SPARE_ROWS
         if has_plenty and rows and rows == row_count(outputs) and _is_finite(outputs):
             # Inputs that are let go at once are still in the processor's cache for the next ones.
             self._unsampled.append(outputs)
@@ -87,14 +85,14 @@ class Observer:
         self._pending, self._unsampled, self._pending_rows, self._pending_bytes = [], [], 0, 0
         for _, answers in groupby(unsampled, lambda outputs: _form({}, outputs)):
             self._sketch(series(join(list(answers)), self._columns))
+        now = time.monotonic()
+        earned = (now - self._allowed_at) * SAMPLED_ROWS_A_SECOND
+        self._allowance, self._allowed_at = min(self._allowance + earned, MAX_SAMPLED_BURST), now
         if not pending:
             return
         alike: dict[object, list[tuple[Tensors, Tensors]]] = defaultdict(list)
         for batch in pending:
             alike[tuple(batch[1]) if self._packing else _form(*batch)].append(batch)
-        now = time.monotonic()
-        earned = (now - self._allowed_at) * SAMPLED_ROWS_A_SECOND
-        self._allowance, self._allowed_at = min(self._allowance + earned, MAX_SAMPLED_BURST), now
         for batches in alike.values():
             self._digest_alike(batches)
         if not self._packing and not self._seen.intact:
