@@ -69,8 +69,13 @@ def test_every_output_is_counted_though_few_inputs_are_sampled(base):
         message = predict_request("m", x=rows)
         for _ in range(40):
             stubs.predict(message)
-        eventually(lambda: server.sanity("m")["outputs"]["y"]["live"]["count"] == 200_000)
-        live, expected = server.sanity("m")["outputs"]["y"]["live"], models.expected(rows)
+        for row in rows[:1000]:
+            server.predict("m", [row])
+        eventually(lambda: server.sanity("m")["outputs"]["y"]["live"]["count"] == 201_000)
+        live, expected = (
+            server.sanity("m")["outputs"]["y"]["live"],
+            models.expected(rows * 40 + rows[:1000]),
+        )
     assert (live["mean"], live["variance"]) == pytest.approx((expected.mean(), expected.var()))
 
 

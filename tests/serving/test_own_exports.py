@@ -66,6 +66,13 @@ def test_extra_fields_are_ignored_and_counted(server):
     assert 'nightgate_ignored_fields_total{model="churn"} 4\n' in server.get("/metrics").text
 
 
+def test_a_long_request_gives_each_row_its_own_answer(server):
+    rows = [ROW | {"months": n % 40, "plan": ("pro", "süd", None)[n % 3]} for n in range(1500)]
+    alone = [server.predict("churn", [row])[0]["probabilities"] for row in rows[:120]]
+    together = [answer["probabilities"] for answer in server.predict("churn", rows)]
+    np.testing.assert_allclose(together, (alone * 13)[:1500], atol=1e-6)
+
+
 def test_classify_needs_no_signature_name_or_decimal_point(server):
     (result,) = server.post("churn:classify", {"examples": [ROW]}).json()["results"]
     assert dict(result)["yes"] == pytest.approx(score(server))

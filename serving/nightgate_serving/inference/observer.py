@@ -22,6 +22,7 @@ _MAX_SAMPLE_BYTES = 16 << 20
 _MAX_INTACT_BYTES = 1 << 20
 _MAX_PENDING_BYTES = 4 << 20
 _BYTES_A_BATCH = 1000  # What holding on to one costs, apart from its values.
+_MAX_LOOSE_BATCHES = 64
 _MAX_FAILED_ROWS = 1000
 _MAX_HABITS = 64
 
@@ -41,7 +42,7 @@ class Observer:
         self._seen = Observation(*self._subject)
         self._pending: list[tuple[Tensors, Tensors]] = []
         self._unsampled: list[Tensors] = []
-        self._pending_rows = 0
+        self._pending_rows = self._compacted = self._loose_batches = 0
         self._pending_bytes = self._sample_bytes = self._sample_rows = self._failed_rows = 0
         self._allowance, self._allowed_at = float(MAX_SAMPLED_BURST), time.monotonic()
         self._random = np.random.default_rng()
@@ -63,8 +64,11 @@ class Observer:
         self._pending_bytes += _BYTES_A_BATCH
         for array in outputs.values():
             self._pending_bytes += array.nbytes
+        self._loose_batches += 1
         if self._pending_bytes > _MAX_PENDING_BYTES:
             self._digest()
+        elif self._loose_batches == _MAX_LOOSE_BATCHES:
+            self._compact()
 
     def failed(self, feed: Tensors) -> None:
         """The previous version may be able to answer these."""
@@ -80,11 +84,29 @@ class Observer:
         self._sample_bytes = self._sample_rows = self._failed_rows = 0
         return seen if seen.habits or seen.samples or seen.sketches else None
 
+    def _compact(self) -> None:
+        """Joins batches as they come, because joining a thousand at once holds up callers."""
+        self._loose_batches = 0
+        self._unsampled = _joined_alike(self._unsampled)
+        recent = self._pending[self._compacted : -1]  # The last may yet be wanted as it came.
+        if (
+            len(recent) > 1
+            and _is_rows(*recent[0])
+            and (len({self._kind(*batch) for batch in recent}) == 1)
+        ):
+            feeds, answers = zip(*recent, strict=True)
+            self._pending[self._compacted : -1] = [(join(feeds), join(answers))]
+        self._compacted = max(len(self._pending) - 1, 0)
+
+    def _kind(self, feed: Tensors, outputs: Tensors) -> object:
+        return tuple(outputs) if self._packing else _form(feed, outputs)
+
     def _digest(self) -> None:
         pending, unsampled = self._pending, self._unsampled
         self._pending, self._unsampled, self._pending_rows, self._pending_bytes = [], [], 0, 0
-        for _, answers in groupby(unsampled, lambda outputs: _form({}, outputs)):
-            self._sketch(series(join(list(answers)), self._columns))
+        self._compacted = self._loose_batches = 0
+        for outputs in _joined_alike(unsampled):
+            self._sketch(series(outputs, self._columns))
         now = time.monotonic()
         earned = (now - self._allowed_at) * SAMPLED_ROWS_A_SECOND
         self._allowance, self._allowed_at = min(self._allowance + earned, MAX_SAMPLED_BURST), now
@@ -92,7 +114,7 @@ class Observer:
             return
         alike: dict[object, list[tuple[Tensors, Tensors]]] = defaultdict(list)
         for batch in pending:
-            alike[tuple(batch[1]) if self._packing else _form(*batch)].append(batch)
+            alike[self._kind(*batch)].append(batch)
         for batches in alike.values():
             self._digest_alike(batches)
         if not self._packing and not self._seen.intact:
@@ -141,6 +163,10 @@ class Observer:
             self._sample_bytes += size
             self._sample_rows += len(piece)
             self._seen.samples.append((piece, columns))
+
+
+def _joined_alike(answers: list[Tensors]) -> list[Tensors]:
+    return [join(list(alike)) for _, alike in groupby(answers, lambda each: _form({}, each))]
 
 
 def _is_finite(outputs: Tensors) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from nightgate_core.packing import Packing
+from nightgate_core.rows import join
 from nightgate_core.runtime import DEFAULT_SIGNATURE, TensorSpec
 from nightgate_core.tensors import NUMPY_TYPES, Array, Tensors, strings
 from nightgate_serving.inference.endpoint import Endpoint
@@ -23,6 +24,8 @@ from nightgate_serving.messages import Habit
 
 Columns = Sequence[Sequence[Any]]  # In the order of the fields.
 Feeder = Callable[[Columns], Tensors]
+
+_ROWS_IN_CACHE = 400  # Making columns of more at once is several times slower a row.
 
 UNFIT = (ValueError, RecursionError)  # What `decode` raises.
 
@@ -79,7 +82,13 @@ class Format:
             merged = map(_joined, zip(*payloads, strict=True))
             return self._feed(list(merged) if len(payloads) > 1 else payloads[0])
         rows = _joined(payloads) if len(payloads) > 1 else payloads[0]
-        return self._feed(list(zip(*map(astuple, rows), strict=True)) if self._is_named else [rows])
+        if not self._is_named:
+            return self._feed([rows])
+        parts = [
+            self._feed(list(zip(*map(astuple, rows[at : at + _ROWS_IN_CACHE]), strict=True)))
+            for at in range(0, len(rows), _ROWS_IN_CACHE)
+        ]
+        return join(parts) if len(parts) > 1 else parts[0]
 
 
 def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
