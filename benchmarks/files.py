@@ -11,13 +11,12 @@ import itertools
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-NIGHTGATE = Path(sys.executable).with_name("nightgate")
+from benchmarks.timing import NIGHTGATE, measure
+
 NUMBERS = [f"number_{index}" for index in range(6)]
 CATEGORIES = {f"text_{i}": size for i, size in enumerate((2, 3, 5, 8, 15, 40, 200, 1000))}
 HIDDEN_UNITS = (128, 64)
@@ -128,19 +127,6 @@ STEPS = {
 }
 
 
-def measure(*command):
-    """Seconds, and peak memory in MB."""
-    start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read()}")
-    unit = 1 << (20 if sys.platform == "darwin" else 10)
-    return time.perf_counter() - start, usage.ru_maxrss / unit
-
-
 def train(folder):
     measure(
         *(NIGHTGATE, "train", folder / "train.csv", "--label=label", "--export", folder / "model"),
@@ -177,11 +163,12 @@ def main():
                 train(folder)
                 step("copy_to_keras")
             runs = [
-                (*measure(NIGHTGATE, job, *jobs[job]), *step(f"usual_{job}"))
+                (measure(NIGHTGATE, job, *jobs[job]), step(f"usual_{job}"))
                 for _ in range(arguments.repeats)
             ]
-            ours, our_memory, usual, usual_memory = map(statistics.median, zip(*runs, strict=True))
-            ratios = [run[2] / run[0] for run in runs]
+            costs = [(a.seconds, a.megabytes, b.seconds, b.megabytes) for a, b in runs]
+            ours, our_memory, usual, usual_memory = map(statistics.median, zip(*costs, strict=True))
+            ratios = [b.seconds / a.seconds for a, b in runs]
             print(
                 f"{job}: {ours:.2f} s and {our_memory:.0f} MB, against {usual:.2f} s and "
                 f"{usual_memory:.0f} MB: {statistics.median(ratios):.1f}x "

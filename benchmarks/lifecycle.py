@@ -3,7 +3,6 @@
 import argparse
 import http.client
 import shutil
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -12,7 +11,8 @@ import numpy as np
 
 from benchmarks.serving.contenders import nightgate
 from benchmarks.serving.report import print_table
-from benchmarks.serving.subjects import NIGHTGATE, Subject
+from benchmarks.serving.subjects import Subject
+from benchmarks.timing import NIGHTGATE, measure
 
 _RUNS, _SWAPS = 7, 20
 _REQUESTS_A_SECOND = 200
@@ -32,8 +32,8 @@ def main():
         "Start to first answer (s)": starts,
         "Private memory of the largest process (MB)": list(map(max, sizes)),
         "Private memory of the whole server (MB)": list(map(sum, sizes)),
-        "`--help` (s)": [seconds_for("--help") for _ in range(_RUNS)],
-        "`status` (s)": [seconds_for("status", subject.base) for _ in range(_RUNS)],
+        "`--help` (s)": [measure(NIGHTGATE, "--help").seconds for _ in range(_RUNS)],
+        "`status` (s)": [measure(NIGHTGATE, "status", subject.base).seconds for _ in range(_RUNS)],
     }
     rows = [
         [name, *map("{:.3g}".format, np.percentile(v, [50, 0, 100]))] for name, v in figures.items()
@@ -44,12 +44,6 @@ def main():
         for name, values in (("Steady", steady), ("During a swap", swapping))
     ]
     print_table(["", "Requests", "p50 (ms)", "p99", "Most"], rows)
-
-
-def seconds_for(*words):
-    started = time.perf_counter()
-    subprocess.run([NIGHTGATE, *words], check=True, capture_output=True)
-    return time.perf_counter() - started
 
 
 def server_for(base, *flags):

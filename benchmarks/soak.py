@@ -92,24 +92,24 @@ class Soak:
         self.wrong += refusals.count(False)
         time.sleep(max(placed + self._options.seconds_a_swap - time.monotonic(), 0))
 
-    def _workers(self):
-        started = (e for e in self._server.events("started") if e["role"] == "worker")
-        return [pid for _, pid in sorted({e["slot"]: e["pid"] for e in started}.items())]
-
     def _kill_a_worker(self, load):
         """Always the second, so that the first one's memory shows any growth.
 
         Returns the failures that this explains, which is at most one for each connection.
         """
         before = len(load.failures)
-        os.kill(victim := self._workers()[1], signal.SIGKILL)
+        os.kill(victim := self._server.pids("worker")[1], signal.SIGKILL)
         self.kills += 1
-        eventually(lambda: victim not in self._workers())
+        eventually(lambda: victim not in self._server.pids("worker"))
         time.sleep(0.5)
         return min(len(load.failures) - before, 2 * _CALLERS)
 
     def _megabytes(self):
-        lasting = [self._workers()[0], *self._server.pids("manager"), *self._server.pids("checker")]
+        lasting = [
+            self._server.pids("worker")[0],
+            *self._server.pids("manager"),
+            *self._server.pids("checker"),
+        ]
         return sum(map(private_megabytes, lasting))
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import grpc
 
 from benchmarks.serving.dialects import OpenInference, TensorFlowServing
-from benchmarks.serving.subjects import NIGHTGATE
+from benchmarks.timing import NIGHTGATE
 from tests.support.server import free_ports
 
 ON_SERVER_CORE = ("taskset", "-c", "0")

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from benchmarks.timing import NIGHTGATE
 from nightgate_core.manifest import read_manifest
 from nightgate_core.packing import PACKED_SIGNATURE, Packing
 from nightgate_core.runtime import DEFAULT_SIGNATURE, Model, RuntimeOptions
 
-NIGHTGATE = str(Path(sys.executable).with_name("nightgate"))
 _TRAINING_ROWS = 20_000
 
 
