@@ -37,7 +37,10 @@ class Call:
     start_by: float  # Sooner than the deadline if the caller seems to have gone.
     meter: Meter
     request_id: str
-    patience = 0  # Idle turns of the event loop that may yet bring calls that have arrived.
+
+    def is_late(self, now: float) -> bool:
+        """Whether it should no longer be started."""
+        return self.deadline < now or self.start_by < now
 
     def encode(self, outputs: Tensors) -> Any:
         raise NotImplementedError

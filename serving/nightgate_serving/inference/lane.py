@@ -27,7 +27,6 @@ from nightgate_serving.statuses import as_status
 _QUICK_SECONDS = 0.004
 _STALL_SECONDS, _STALL_PENALTY_SECONDS = 0.2, 60
 _ENOUGH_ROWS = 128  # A request this large gains less from merging than the copying costs.
-_ENOUGH_CALLS = 32
 _TENSORS = Form()
 
 
@@ -98,8 +97,6 @@ class Lane:
         self._is_scheduled = True
         if (call.rows or 0) >= _ENOUGH_ROWS:
             self._flush()  # While its values are still in the processor's cache.
-        elif call.patience and call.group:
-            self._loop.call_soon(self._linger, call.patience, call.patience, 1)
         else:
             self._loop.call_soon(self._flush)
 
@@ -116,7 +113,7 @@ class Lane:
             and all(call.deadline < now for call in batch.calls)
             for batch in self._running.values()
         )
-        while queue and (is_stuck or min(queue[0].deadline, queue[0].start_by) < now):
+        while queue and (is_stuck or queue[0].is_late(now)):
             self._queued_bytes -= queue[0].bytes
             queue.popleft().fail(expired())
         if is_stuck:  # TensorFlow cannot interrupt a run on its caller's thread.
@@ -131,14 +128,6 @@ class Lane:
                 f"shortly. See --max-queue, which is {settings.max_queue}.",
             )
 
-    def _linger(self, patience: int, turns_left: int, known: int) -> None:
-        waiting = len(self._queue)
-        turns_left = patience if waiting > known else turns_left - 1
-        if turns_left and waiting < _ENOUGH_CALLS:
-            self._loop.call_soon(self._linger, patience, turns_left, waiting)
-        else:
-            self._flush()
-
     def _flush(self) -> None:
         self._is_scheduled = True
         try:
@@ -151,14 +140,14 @@ class Lane:
         queue, now, max_rows = self._queue, monotonic(), self.endpoint.max_rows
         first = queue.popleft()
         calls, rows, size, group = [first], first.rows, first.bytes, first.group
-        if first.deadline < now or first.start_by < now:
+        if first.is_late(now):
             self._queued_bytes -= size
             first.fail(expired())
             return
         if rows and rows < _ENOUGH_ROWS and group is not None and self.endpoint.merges:
             while queue and (call := queue[0]).group == group:
                 total = rows + (call.rows or 0)
-                if total > max_rows or call.deadline < now or call.start_by < now:
+                if total > max_rows or call.is_late(now):
                     break
                 rows, size = total, size + call.bytes
                 calls.append(queue.popleft())

@@ -1,9 +1,10 @@
 """Turns TensorFlow Serving's request messages into named arrays, checking them on the way."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
+from google.protobuf.message import DecodeError, Message
 
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.packing import Packing
@@ -13,6 +14,7 @@ from nightgate_proto import inference_pb2 as pb
 from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING
 from nightgate_serving.statuses import too_large
 
+M = TypeVar("M", bound=Message)
 Method = Literal["classify", "regress"]
 METHOD_PREFIX = "tensorflow/serving/"
 _BYTES_AN_EXAMPLE = 256  # What even an empty one takes, with its answer.
@@ -20,6 +22,13 @@ _OUTPUTS = {
     "classify": {"classes": DT_STRING, "scores": DT_FLOAT},
     "regress": {"outputs": DT_FLOAT},
 }
+
+
+def parse(kind: type[M], content: bytes) -> M:
+    try:
+        return kind.FromString(content)
+    except DecodeError as error:
+        raise invalid(f"The message is not a valid {kind.DESCRIPTOR.name}.") from error
 
 
 def predict_inputs(request: pb.PredictRequest, signature: Signature, max_bytes: int) -> Tensors:

@@ -2,14 +2,13 @@
 
 import asyncio
 import functools
-import math
 from collections.abc import Callable
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
-from nightgate_core.errors import StatusError, invalid
+from nightgate_core.errors import StatusError
 from nightgate_core.tensors import Tensors, as_text, fill_proto
 from nightgate_proto import inference_pb2 as pb
 from nightgate_serving.inference import requests
@@ -22,36 +21,38 @@ from nightgate_serving.inference.meters import new_request_id
 from nightgate_serving.messages import Habit
 from nightgate_serving.statuses import as_status, too_large
 
-M = TypeVar("M", bound=Message)
-
 _USUAL = Habit()
 _MAX_EXPANSION = 12  # An empty string is 2 bytes on the wire, and 24 in a tensor.
 
 
 class RpcCall(Call):
-    """`outcome` becomes the response, or the `StatusError` itself."""
+    """`outcome` becomes the response, or the `StatusError` itself. Then `on_outcome` is called."""
 
-    __slots__ = ("outcome", "writer")
+    __slots__ = ("_on_outcome", "outcome", "writer")
     writer: Callable[[Tensors], Any]
-    patience = 10  # grpc.aio hands over one call in every few turns of the loop.
 
-    def __init__(self, seconds_left: float | None, request_id: str) -> None:
-        self.outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self.started = monotonic()
-        self.deadline = math.inf if seconds_left is None else self.started + seconds_left
-        self.start_by, self.request_id = self.deadline, request_id
+    def __init__(
+        self, deadline: float, request_id: str, on_outcome: Callable[["RpcCall"], object]
+    ) -> None:
+        self.outcome: Any = None
+        self.started, self.deadline, self.start_by = monotonic(), deadline, deadline
+        self.request_id, self._on_outcome = request_id, on_outcome
 
     def encode(self, outputs: Tensors) -> Any:
         return self.writer(outputs)
 
     def succeed(self, answer: Any) -> None:
-        if not self.outcome.done():
-            self.outcome.set_result(answer)
+        if self.outcome is None:
+            self.outcome = answer
+            self._on_outcome(self)
 
     def fail(self, error: StatusError) -> None:
         self.request_id = self.request_id or new_request_id()
         self.meter.failed(error, self.request_id)
         self.succeed(error)
+
+    def abandon(self) -> None:
+        self.deadline = 0.0
 
 
 def version_of(spec: pb.ModelSpec) -> int | None:
@@ -64,13 +65,10 @@ class Inference:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._settings = catalog, catalog.shared.settings
 
-    def parse(self, kind: type[M], content: bytes) -> M:
+    def parse(self, kind: type[requests.M], content: bytes) -> requests.M:
         if len(content) > (limit := self._settings.max_request_bytes):
             raise too_large("The message", len(content), limit, "--max-request-bytes")
-        try:
-            return kind.FromString(content)
-        except DecodeError as error:
-            raise invalid(f"The message is not a valid {kind.DESCRIPTOR.name}.") from error
+        return requests.parse(kind, content)
 
     def find(self, spec: pb.ModelSpec) -> Served:
         return self._catalog.find(spec.name, version_of(spec), spec.version_label)
@@ -134,8 +132,8 @@ class Inference:
             self._fail(call, name, method.capitalize(), error)
 
     async def multi_inference(
-        self, content: bytes, seconds_left: float | None, request_id: str
-    ) -> bytes:
+        self, content: bytes, deadline: float, request_id: str
+    ) -> pb.MultiInferenceResponse:
         request = self.parse(pb.MultiInferenceRequest, content)
         methods = requests.task_methods(request.tasks)
         served = self.find(request.tasks[0].model_spec)
@@ -145,17 +143,17 @@ class Inference:
         ]
         limit = self._settings.max_tensor_bytes
         inputs = await asyncio.to_thread(requests.example_inputs, request.input, limit)
-        calls = [RpcCall(seconds_left, request_id) for _ in lanes]
+        answered: asyncio.Queue[RpcCall] = asyncio.Queue()
+        calls = [RpcCall(deadline, request_id, answered.put_nowait) for _ in lanes]
         for call, lane, method in zip(calls, lanes, methods, strict=True):
             call.meter = self._catalog.meter(served.name, "MultiInference", "GRPC")
             call.bytes = len(content)
             call.writer = functools.partial(_result, lane, method, len(inputs["inputs"]))
             lane.submit_tensors(call, inputs, _USUAL)
-        results = [await call.outcome for call in calls]
-        for result in results:
-            if isinstance(result, StatusError):
-                raise result
-        return pb.MultiInferenceResponse(results=results).SerializeToString()
+        for _ in calls:
+            if isinstance(outcome := (await answered.get()).outcome, StatusError):
+                raise outcome
+        return pb.MultiInferenceResponse(results=[call.outcome for call in calls])
 
     def _fail(self, call: RpcCall, name: str, api: str, error: Exception) -> None:
         call.meter = self._catalog.meter(name, api, "GRPC")

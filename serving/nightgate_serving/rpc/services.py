@@ -1,12 +1,11 @@
-"""The gRPC methods. Each takes and gives bytes, so that a bad message is an ordinary error."""
+"""The gRPC methods. Each takes bytes, so that a bad message is an ordinary error."""
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
 
-import grpc
 import msgspec
+from google.protobuf.message import Message
 
 from nightgate_core.errors import Code, InputError, StatusError, invalid
 from nightgate_proto import gate_pb2, inference_pb2, management_pb2, serving_pb2
@@ -15,108 +14,77 @@ from nightgate_serving.inference.meters import new_request_id
 from nightgate_serving.model_config import from_message
 from nightgate_serving.queries import Queries
 from nightgate_serving.rpc.calls import Inference, RpcCall, version_of
-from nightgate_serving.statuses import as_status, message_of
-
-Context = Any  # grpc.aio.ServicerContext, whose stubs are stricter than the class.
-
-_CODES = {code.value[0]: code for code in grpc.StatusCode}
-_MAX_STREAMED_AHEAD = 256
+from nightgate_serving.rpc.coroutines import Context, as_method, no_message
+from nightgate_serving.rpc.streams import PredictStream
+from nightgate_serving.rpc.transport import Exchange, Method
 
 
 class Services:
     def __init__(self, queries: Queries) -> None:
         self._queries, self._settings = queries, queries.catalog.shared.settings
         self._inference = Inference(queries.catalog)
+        self._loop = asyncio.get_running_loop()
 
-    def handlers(self) -> dict[str, dict[str, Any]]:
+    def methods(self) -> dict[str, dict[str, Method]]:
         inference = self._inference
-        return {
+        services = {
             "tensorflow.serving.PredictionService": {
                 "Predict": self._infer(inference.predict),
                 "Classify": self._infer(functools.partial(inference.examples, "classify")),
                 "Regress": self._infer(functools.partial(inference.examples, "regress")),
-                "MultiInference": self._ask(self._multi_inference),
-                "GetModelMetadata": self._ask(self._metadata),
+                "MultiInference": _ask(self._multi_inference),
+                "GetModelMetadata": _ask(self._metadata),
             },
             "tensorflow.serving.ModelService": {
-                "GetModelStatus": self._ask(self._status),
-                "HandleReloadConfigRequest": self._ask(self._reload),
+                "GetModelStatus": _ask(self._status),
+                "HandleReloadConfigRequest": _ask(self._reload),
             },
             "nightgate.Gate": {
-                "PredictStream": grpc.stream_stream_rpc_method_handler(self._predict_stream),
-                "GetSanity": self._ask(self._sanity),
+                "PredictStream": self._predict_stream,
+                "GetSanity": _ask(self._sanity),
             },
         }
+        return {
+            service: {
+                name: functools.partial(self._admit, method) for name, method in named.items()
+            }
+            for service, named in services.items()
+        }
 
-    async def _admit(self, context: Context) -> str:
-        """Returns the caller's id for the request, if it gave one."""
-        metadata = dict(context.invocation_metadata() or ())
-        if not is_authorised(self._settings.token, metadata.get("authorization", "").encode()):
-            error, request_id = unauthenticated(), new_request_id()
-            self._queries.catalog.meter("", "other", "GRPC").failed(error, request_id)
-            await _abort(context, error, request_id)
-        return str(metadata.get("x-request-id", ""))[:200]
+    def _admit(self, method: Method, exchange: Exchange) -> None:
+        if is_authorised(self._settings.token, exchange.metadata.get("authorization", "").encode()):
+            method(exchange)
+            return
+        error, request_id = unauthenticated(), new_request_id()
+        self._queries.catalog.meter("", "other", "GRPC").failed(error, request_id)
+        exchange.finish(error, request_id)
 
-    def _infer(self, start: Callable[[RpcCall, bytes], None]) -> Any:
-        async def handle(content: bytes, context: Context) -> Any:
-            request_id = await self._admit(context)
-            call = RpcCall(context.time_remaining(), request_id)
+    def _infer(self, start: Callable[[RpcCall, bytes], None]) -> Method:
+        def received(exchange: Exchange, content: bytes | None) -> None:
+            if content is None:
+                exchange.finish(no_message())
+                return
+            call = RpcCall(
+                exchange.deadline,
+                _request_id(exchange),
+                lambda call: exchange.finish(call.outcome, call.request_id),
+            )
             start(call, content)
-            try:
-                outcome = await call.outcome
-            finally:
-                call.deadline = 0.0
-            if isinstance(outcome, StatusError):
-                await _abort(context, outcome, call.request_id)
-            return outcome
+            # By then most calls have been answered, and there is nothing to watch.
+            self._loop.call_soon(exchange.watch, call.abandon)
 
-        return grpc.unary_unary_rpc_method_handler(handle)
+        return lambda exchange: exchange.receive(functools.partial(received, exchange))
 
-    def _ask(self, answer: Callable[[bytes, Context], Awaitable[bytes]]) -> Any:
-        async def handle(content: bytes, context: Context) -> Any:
-            await self._admit(context)
-            try:
-                return await answer(content, context)
-            except Exception as error:
-                failure = as_status(error)
-            return await _abort(context, failure)
+    def _predict_stream(self, exchange: Exchange) -> None:
+        limit = self._settings.max_request_bytes
+        PredictStream(exchange, _request_id(exchange), self._inference, limit).start()
 
-        return grpc.unary_unary_rpc_method_handler(handle)
+    async def _multi_inference(self, content: bytes, exchange: Exchange) -> Message:
+        return await self._inference.multi_inference(
+            content, exchange.deadline, _request_id(exchange)
+        )
 
-    async def _predict_stream(self, messages: AsyncIterator[bytes], context: Context) -> None:
-        request_id = await self._admit(context)
-        calls: asyncio.Queue[tuple[RpcCall, int] | None] = asyncio.Queue(_MAX_STREAMED_AHEAD)
-        held_bytes, has_room = 0, asyncio.Event()
-
-        async def read() -> None:
-            nonlocal held_bytes
-            async for content in messages:
-                call = RpcCall(None, request_id)
-                self._inference.predict(call, content)
-                held_bytes += call.bytes
-                await calls.put((call, call.bytes))
-                while held_bytes > self._settings.max_request_bytes:
-                    has_room.clear()
-                    await has_room.wait()
-            await calls.put(None)
-
-        reading = asyncio.create_task(read())
-        try:
-            while held := await calls.get():
-                await context.write(_reply(await held[0].outcome))
-                held_bytes -= held[1]
-                has_room.set()
-        finally:
-            reading.cancel()
-            while not calls.empty():
-                if held := calls.get_nowait():
-                    held[0].deadline = 0.0
-
-    async def _multi_inference(self, content: bytes, context: Context) -> bytes:
-        request_id = await self._admit(context)
-        return await self._inference.multi_inference(content, context.time_remaining(), request_id)
-
-    async def _metadata(self, content: bytes, context: Context) -> bytes:
+    async def _metadata(self, content: bytes, exchange: Exchange) -> Message:
         request = self._inference.parse(inference_pb2.GetModelMetadataRequest, content)
         if set(request.metadata_field) != {"signature_def"}:
             raise invalid("metadata_field must be signature_def.")
@@ -129,17 +97,17 @@ class Services:
         response.metadata["signature_def"].Pack(
             serving_pb2.SignatureDefMap(signature_def=signatures)
         )
-        return response.SerializeToString()
+        return response
 
-    async def _status(self, content: bytes, context: Context) -> bytes:
+    async def _status(self, content: bytes, exchange: Exchange) -> Message:
         request = self._inference.parse(management_pb2.GetModelStatusRequest, content)
         if not request.HasField("model_spec"):
             raise invalid("The request has no model_spec.")
         spec = request.model_spec
         version = self._inference.find(spec).version if spec.version_label else version_of(spec)
-        return (await self._queries.status(spec.name, version)).SerializeToString()
+        return await self._queries.status(spec.name, version)
 
-    async def _reload(self, content: bytes, context: Context) -> bytes:
+    async def _reload(self, content: bytes, exchange: Exchange) -> Message:
         settings = self._settings
         if not (
             settings.on_loopback
@@ -157,23 +125,22 @@ class Services:
         except InputError as error:
             raise invalid(str(error)) from error
         await self._queries.manager.call("reload", models)
-        return management_pb2.ReloadConfigResponse(status={}).SerializeToString()
+        return management_pb2.ReloadConfigResponse(status={})
 
-    async def _sanity(self, content: bytes, context: Context) -> bytes:
+    async def _sanity(self, content: bytes, exchange: Exchange) -> Message:
         request = self._inference.parse(gate_pb2.SanityRequest, content)
         report = msgspec.json.encode((await self._queries.reports(request.model_name))[0])
-        return gate_pb2.SanityResponse(report_json=report.decode()).SerializeToString()
+        return gate_pb2.SanityResponse(report_json=report.decode())
 
 
-async def _abort(context: Context, error: StatusError, request_id: str = "") -> Any:
-    trailers = (("x-request-id", request_id),) if request_id else ()
-    return await context.abort(_CODES[error.code], message_of(error), trailers)
+def _ask(answer: Callable[[bytes, Exchange], Awaitable[Message]]) -> Method:
+    async def handle(context: Context) -> Message:
+        return await answer(await context.read(), context.exchange)
+
+    return as_method(handle)
 
 
-def _reply(outcome: bytes | StatusError) -> bytes:
-    if isinstance(outcome, StatusError):
-        error = {"error_code": outcome.code.name, "error_message": message_of(outcome)}
-        return gate_pb2.PredictReply(error=error).SerializeToString()
-    reply = gate_pb2.PredictReply()
-    reply.response.ParseFromString(outcome)
-    return reply.SerializeToString()
+def _request_id(exchange: Exchange) -> str:
+    """The caller's own, if it gave one that can be sent back."""
+    given = exchange.metadata.get("x-request-id", "")[:200]
+    return given if given.isascii() and given.isprintable() else ""

@@ -1,0 +1,83 @@
+"""The life of a gRPC call: how it starts, how it is cut short, and what it leaves behind."""
+
+import queue
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from nightgate_proto import gate_pb2
+from tests.support.command import eventually
+from tests.support.server import Server
+from tests.support.upstream import Stubs, predict_request
+
+PREDICT = "/tensorflow.serving.PredictionService/Predict"
+STATUS = "/tensorflow.serving.ModelService/GetModelStatus"
+STREAM = "/nightgate.Gate/PredictStream"
+
+
+@pytest.fixture
+def stubs(usual_server):
+    with Stubs(usual_server.grpc_address) as stubs:
+        yield stubs
+
+
+def stream(stubs, messages):
+    call = stubs.channel.stream_stream(
+        STREAM, lambda message: message.SerializeToString(), gate_pb2.PredictReply.FromString
+    )
+    return call(messages, 60)
+
+
+def test_an_unknown_method_or_health_name_is_refused(stubs):
+    unknown = stubs.channel.unary_unary("/nightgate.Gate/Nothing").future(b"", 30)
+    assert unknown.code() == grpc.StatusCode.UNIMPLEMENTED
+    check = health_pb2_grpc.HealthStub(stubs.channel).Check
+    unknown = check.future(health_pb2.HealthCheckRequest(service="nothing"), 30)
+    assert unknown.code() == grpc.StatusCode.NOT_FOUND
+
+
+@pytest.mark.parametrize("path", [PREDICT, STATUS])
+def test_a_unary_call_needs_a_message(stubs, path):
+    call = stubs.channel.stream_unary(path).future(iter(()), 30)
+    assert call.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert "no request message" in call.details()
+
+
+def test_a_compressed_message_is_read(stubs):
+    message = predict_request("echo", x=[1.5] * 1000)
+    assert list(stubs.predict(message, compression=grpc.Compression.Gzip)[1]["y"]) == [1.5] * 1000
+
+
+def test_a_stream_answers_each_message_before_the_next_is_sent(stubs):
+    waiting = queue.SimpleQueue()
+    replies = stream(stubs, iter(waiting.get, None))
+    for burst in (1, 40, 1, 3):
+        for value in range(burst):
+            waiting.put(predict_request("echo", x=[float(value)]))
+        answered = [next(replies).response.outputs["y"].float_val[0] for _ in range(burst)]
+        assert answered == list(range(burst))
+    waiting.put(None)
+    assert list(replies) == [] and replies.code() == grpc.StatusCode.OK
+    assert list(stream(stubs, iter(()))) == []
+
+
+def test_cancelled_calls_are_not_run_and_do_not_hold_up_a_stop(zoo):
+    with Server(zoo / "slow", "--drain-timeout=300") as server:
+        with Stubs(server.grpc_address) as stubs:
+            message, waiting = predict_request("slow", x=[5e5]), queue.SimpleQueue()
+            for _ in range(250):
+                waiting.put(message)
+            calls = [stubs.prediction.Predict.future(message) for _ in range(250)]
+            watch = health_pb2_grpc.HealthStub(stubs.channel).Watch(health_pb2.HealthCheckRequest())
+            replies = stream(stubs, iter(waiting.get, None))
+            next(watch)
+            eventually(lambda: any(call.done() for call in calls))
+            for call in (*calls, watch, replies):
+                call.cancel()
+            waiting.put(None)
+
+            # Running them all would take minutes.
+            assert stubs.predict(predict_request("slow", x=[2.0]), timeout=30)[1]["y"] == [2]
+        server.process.terminate()
+        assert server.process.wait(30) == 0
