@@ -1,13 +1,13 @@
 """Trains on generated click tables of growing size, and compares sorted input with shuffled.
 
-    python -m benchmarks.scale [--rows 1000000,10000000] [--order-rows N]
+    python -m benchmarks.scale [--rows 1000000,10000000] [--order-rows N] [--seeds N]
 
 A click table has 1% positives, 100,000 item ids of very unequal frequency, and 30 days.
 """
 
 import argparse
-import json
 import multiprocessing
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from benchmarks.timing import NIGHTGATE, measure
 
 ITEMS, SITES, DAYS = 100_000, 500, 30
 CHUNK_ROWS = 500_000
+FRESH_ROWS, FRESH_SEED = 400_000, 1  # No chunk has this seed.
 
 
 def clicks(rows, seed):
@@ -48,6 +49,10 @@ def write_table(path, rows):
             clicks(min(CHUNK_ROWS, rows - start), start).write_csv(file, include_header=not start)
 
 
+def write_fresh_rows(path):
+    clicks(FRESH_ROWS, FRESH_SEED).write_csv(path)
+
+
 def write_orders(folder, rows):
     frame = clicks(rows, 0)
     frame.write_csv(folder / "shuffled.csv")
@@ -60,18 +65,32 @@ def write_orders(folder, rows):
 def apart(function, *arguments):
     """A child's peak memory counts its parent's, so this process has to stay small."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        pool.apply(function, arguments)
+        return pool.apply(function, arguments)
 
 
-def report(title, data, *flags):
-    with tempfile.TemporaryDirectory() as base:
-        run = measure(
-            NIGHTGATE, "train", data, "--label=clicked", "--export", base, "--json", *flags
-        )
-    metrics = json.loads(run.output)["metrics"]
+def score(path):
+    import polars as pl
+    from sklearn import metrics
+
+    truth, chances = clicks(FRESH_ROWS, FRESH_SEED)["clicked"], pl.read_csv(path).to_series(-1)
+    return metrics.roc_auc_score(truth, chances), metrics.log_loss(truth, chances)
+
+
+def report(title, data, seeds, *flags):
+    """Scores are on fresh rows, because the gate's hold too few positives to tell runs apart."""
+    runs, scores = [], []
+    for seed in range(seeds):
+        with tempfile.TemporaryDirectory() as scratch:
+            base, output = Path(scratch, "model"), Path(scratch, "scores.csv")
+            settings = ("--label=clicked", "--export", base, f"--seed={seed}", *flags)
+            runs.append(measure(NIGHTGATE, "train", data, *settings))
+            measure(NIGHTGATE, "predict", base, data.parent / "fresh.csv", "--output", output)
+            scores.append(apart(score, output))
+    run, (aucs, losses) = max(runs), zip(*scores, strict=True)
+    spread = f" ({min(aucs):.4f} to {max(aucs):.4f})" if seeds > 1 else ""
     print(
         f"| {title} | {run.seconds:.0f} | {run.cpu_seconds:.0f} | {run.megabytes:,.0f} "
-        f"| {metrics['auc']:.4f} | {metrics['log_loss']:.5f} |",
+        f"| {statistics.mean(aucs):.4f}{spread} | {statistics.mean(losses):.5f} |",
         flush=True,
     )
 
@@ -80,18 +99,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rows", default="1000000,10000000")
     parser.add_argument("--order-rows", type=int, default=500_000, help="0 leaves that part out")
+    parser.add_argument("--seeds", type=int, default=3, help="of that part")
     arguments = parser.parse_args()
     print("| Input | Seconds | CPU seconds | Peak MB | AUC | Log loss |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+        folder, seeds = Path(scratch), arguments.seeds
+        apart(write_fresh_rows, folder / "fresh.csv")
         for rows in map(int, filter(None, arguments.rows.split(","))):
             apart(write_table, folder / "clicks.csv", rows)
-            report(f"{rows:,} rows", folder / "clicks.csv")
+            report(f"{rows:,} rows", folder / "clicks.csv", 1)
         if arguments.order_rows:
             apart(write_orders, folder, arguments.order_rows)
-            report("Shuffled, one worker", folder / "shuffled.csv")
-            report("Sorted by label, three workers", folder / "sorted.csv", "--workers=3")
-            report("A file a day, three workers", folder / "daily", "--workers=3")
+            report("Shuffled, one worker", folder / "shuffled.csv", seeds)
+            report("Sorted by label, three workers", folder / "sorted.csv", seeds, "--workers=3")
+            report("A file a day, three workers", folder / "daily", seeds, "--workers=3")
 
 
 if __name__ == "__main__":

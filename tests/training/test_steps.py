@@ -82,6 +82,14 @@ def test_a_plateau_lowers_the_rate_twice_and_then_stops_with_the_best_step():
     assert (course.best_step, course.best_loss) == (2, 1.0)
 
 
+@pytest.mark.parametrize(("later_loss", "stalls"), [(1.005, False), (1.05, True)])
+def test_a_cosine_runs_on_unless_the_loss_is_clearly_worse(later_loss, stalls):
+    settings, course = recipe(schedule="cosine"), Course()
+    for loss in [1.0, *[later_loss] * settings.patience]:
+        course = after_evaluation(course, settings, loss)
+    assert course.stalled == stalls
+
+
 def test_dropout_keeps_the_mean_and_differs_between_steps():
     first, second = (
         dropped_out(tf.ones([200, 100]), 0.25, tf.constant(seed, tf.uint32), 0).numpy()

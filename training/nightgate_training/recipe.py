@@ -19,6 +19,10 @@ _MAX_STEPS = 20_000
 _AUTO_EPOCHS, _MIN_AUTO_STEPS = 60, 1000
 _MIN_AUTO_EXCHANGES = 200  # Its rate is high, and its best weights may come in the first epoch.
 _FEW_OUTPUTS = 8
+# Of a normal prior on embeddings. A category then moves only as far as its rows give evidence for,
+# where Adam alone takes its longest steps for the rarest ones and learns their rows by heart.
+_EMBEDDING_DEVIATION = 0.3
+_COSINE_TOLERANCE = 0.01
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -32,10 +36,12 @@ class Recipe(Struct, frozen=True, kw_only=True):
     staircase: bool
     ema_decay: float
     weight_decay: float  # The share that a step at the full rate takes off.
+    embedding_penalty: float  # On half the sum of their squares.
     batch_size: int  # Over all workers.
     steps: int
     stops_early: bool
     patience: int
+    tolerance: float  # Training goes on while the loss is within this share of its best.
     evaluation_steps: int
     sync_steps: int
     seed: int
@@ -55,7 +61,7 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
     sync_steps = max(min(sync_steps, block_limit, steps), 1)
     evaluation_steps = sync_steps * max(between // sync_steps, 1)
     schedule = _schedule(learning, has_horizon=bool(exact) or is_auto)
-    # Much of a cosine's gain comes late, so only a long drought ends it.
+    # Much of a cosine's gain comes late, so only a long drought and a worse loss end it.
     patience = max(steps // evaluation_steps // 3, 4) if schedule == "cosine" else 4
     return Recipe(
         model=learning.model,
@@ -70,10 +76,12 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
         staircase=learning.staircase,
         ema_decay=0.99 if learning.ema_decay is None else learning.ema_decay,
         weight_decay=_weight_decay(features, rows / batch_size) if is_auto else 0.0,
+        embedding_penalty=1 / (rows * _EMBEDDING_DEVIATION**2) if is_auto else 0.0,
         batch_size=batch_size,
         steps=steps,
         stops_early=not exact or learning.patience is not None,
         patience=learning.patience or patience,
+        tolerance=_COSINE_TOLERANCE if schedule == "cosine" and not learning.patience else 0.0,
         evaluation_steps=evaluation_steps,
         sync_steps=sync_steps,
         seed=learning.seed,

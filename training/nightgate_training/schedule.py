@@ -48,5 +48,6 @@ def after_evaluation(course: Course, recipe: Recipe, loss: float) -> Course:
     waited, falls = course.waited + 1, course.falls
     if waited >= recipe.patience and recipe.schedule == "plateau" and falls < MAX_FALLS:
         waited, falls = 0, falls + 1
-    stalled = recipe.stops_early and waited >= recipe.patience
+    is_worse = loss >= best[1] * (1 + recipe.tolerance)
+    stalled = recipe.stops_early and waited >= recipe.patience and is_worse
     return Course(course.step, *best, course.loss_to_beat, waited, falls, stalled)

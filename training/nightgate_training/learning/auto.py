@@ -1,10 +1,7 @@
 """`--model auto`: numbers on learned curves and embedded categories, under a few dense layers."""
 
-import dataclasses
+import tensorflow as tf
 
-import numpy as np
-
-from nightgate_core.tensors import Array
 from nightgate_training.features import Features
 from nightgate_training.learning.curves import Curves
 from nightgate_training.learning.networks import EMBEDDINGS, Dense, Pass, Weights
@@ -13,26 +10,20 @@ from nightgate_training.recipe import Recipe
 
 _MAX_CURVE_WIDTH = 8
 _MAX_CURVES_WIDTH = 256  # A wide table gets narrower curves, which bounds the first layer.
-_MAX_INPUT_DECAY = (
-    0.002  # Few rows reach any one knot or category, so they have to remember longer.
-)
-_COMMON_CATEGORIES = 50
+_MAX_CURVE_DECAY = 0.002  # Few rows reach any one knot, so it has to remember longer.
 
 
 class Auto(Dense):
     dropout = 0.15
 
     def __init__(self, features: Features, recipe: Recipe) -> None:
-        self._curves, decay = None, min(recipe.weight_decay, _MAX_INPUT_DECAY)
+        self._curves, decay = None, min(recipe.weight_decay, _MAX_CURVE_DECAY)
         if numbers := features.numbers:
             width = min(max(_MAX_CURVES_WIDTH // len(numbers), 1), _MAX_CURVE_WIDTH)
             self._curves = Curves(numbers, width, decay)
         super().__init__(features, recipe)
         self.weights |= self._curves.weights if self._curves else {}
-        if plain := self.weights.get(EMBEDDINGS):
-            self.weights[EMBEDDINGS] = dataclasses.replace(
-                plain, decay=decay, pace=_paces(features)
-            )
+        self._embedding_penalty = recipe.embedding_penalty
 
     @property
     def input_width(self) -> int:
@@ -41,18 +32,15 @@ class Auto(Dense):
     def tables(self, weights: Weights) -> dict[str, Tensor]:
         return self._curves.tabulated(weights) if self._curves else {}
 
+    def inputs(
+        self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None
+    ) -> Tensor:
+        if training and EMBEDDINGS in weights:
+            training.penalty = self._embedding_penalty * tf.nn.l2_loss(weights[EMBEDDINGS])
+        return super().inputs(weights, numbers, ids, training)
+
     def number_inputs(
         self, weights: Weights, numbers: Tensor, training: Pass | None
     ) -> list[Tensor]:
         assert self._curves
         return [self._curves(weights, numbers, is_compiled=training is not None)]
-
-
-def _paces(features: Features) -> Array:
-    """Adam takes its longest steps for the rarest categories, and would learn their rows by heart.
-
-    A vocabulary is in order of frequency, so those further down it learn more slowly.
-    """
-    ranks = np.concatenate([np.arange(v.end_id - v.first_id) for v in features.vocabularies])
-    paces = np.sqrt(_COMMON_CATEGORIES / np.maximum(ranks, _COMMON_CATEGORIES))
-    return np.asarray(paces[:, None], np.float32)

@@ -118,8 +118,7 @@ class Block:
                 gradient = tf.convert_to_tensor(gradients[name])  # An embedding's is sparse.
                 if decay := self.network.weights[name].decay:
                     weight *= 1 - rate * (decay / self.recipe.learning_rate)
-                paced = rate * self.network.weights[name].pace
-                weight, *own_slots = self.optimizer.update(weight, gradient, own_slots, paced, step)
+                weight, *own_slots = self.optimizer.update(weight, gradient, own_slots, rate, step)
             else:
                 weight = tf.convert_to_tensor(this.updates[name])
             average = moving_average(averages[name], weight, step, self.recipe.ema_decay)

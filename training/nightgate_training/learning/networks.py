@@ -27,7 +27,6 @@ class Weight:
     start: Any = 0.0
     decay: float = 0.0  # A step at the full learning rate takes off this share.
     is_trained: bool = True
-    pace: Any = 1.0  # Multiplies the learning rate.
 
     @property
     def size(self) -> int:
