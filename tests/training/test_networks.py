@@ -105,20 +105,11 @@ def test_a_keras_model_that_breaks_the_contract_is_explained(tmp_path, result, m
         UserNetwork(features(), recipe(model=f"{tmp_path}/net.py:build"))
 
 
-def test_auto_learns_a_common_category_and_not_the_luck_of_rare_ones():
-    """Category 1 has half of the rows and a real effect. 2,000 others have five rows and none."""
-    random, count = np.random.default_rng(0), 20_000
-    ids = random.permutation(np.r_[np.ones(count // 2), np.arange(2, 2002).repeat(5)])
-    labels = random.random(count) < np.where(ids == 1, 0.3, 0.05)
-    rows = np.column_stack([ids, labels, np.ones(count)]).astype(np.float32)
-    settings = recipe(count, batch_size=500, sync_steps=40)
-    vocabulary = Vocabulary(0, tuple(map(str, range(2001))))
-    block = Block(Auto(features((), (vocabulary,)), settings), settings, 1)
-    state = block.initial_state(block.initial_weights())
-    for first in range(0, 800, 40):
-        rate = np.full(40, settings.learning_rate * (1 - first / 800), np.float32)
-        state, _ = block.run(state, rows.reshape(block.rows_shape), rate, [first, 40, 0])
-    chances = tf.nn.softmax(block.outputs(state[0], rows)).numpy()[:, 1]
-    assert chances[ids == 1].mean() == pytest.approx(0.3, abs=0.03)
-    # By heart, those that were lucky once would get 0.2.
-    assert chances[(ids > 1) & labels].mean() < 0.1
+def test_an_embedding_fades_unless_rows_keep_it_up():
+    settings = recipe(batch_size=2, sync_steps=200)
+    block = Block(Auto(features((), (Vocabulary(0, ("a", "b", "c")),)), settings), settings, 1)
+    state = block.initial_state(block.initial_weights() | {"embeddings": np.full((4, 8), 0.5)})
+    rows = np.tile(np.array([[1, 0, 1], [2, 1, 1]], np.float32), (200, 1, 1))
+    state, _ = block.run(state, rows, np.full(200, 0.02, np.float32), [0, 200, 0])
+    _, first, second, absent = np.linalg.norm(block.unpack(state[0])["embeddings"], axis=1)
+    assert absent < 0.01 < 0.1 < min(first, second)

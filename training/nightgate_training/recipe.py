@@ -10,7 +10,7 @@ from nightgate_training.settings import Learning, OptimizerName, ScheduleName
 # Adam's rate for each kind of model, and what the other optimizers need in proportion.
 _ADAM_RATES = {"auto": 0.02, "linear": 0.02, "dnn": 0.003}
 _OTHER_RATES = {"adagrad": 0.1, "ftrl": 0.1, "sgd": 0.05}
-_MAX_SYNC_STEPS = 64  # Beyond this, an exchange costs nothing more to speak of.
+_MAX_SYNC_STEPS = 128  # Beyond this, an exchange costs nothing more to speak of.
 _MAX_BLOCK_CELLS = 8_000_000
 _MIN_EVALUATION_STEPS, _MAX_EVALUATION_ROWS = 32, 500_000
 # Training that stops by itself sees at most this many rows, or this many passes of a large table.
@@ -19,8 +19,8 @@ _MAX_STEPS = 20_000
 _AUTO_EPOCHS, _MIN_AUTO_STEPS = 60, 1000
 _MIN_AUTO_EXCHANGES = 200  # Its rate is high, and its best weights may come in the first epoch.
 _FEW_OUTPUTS = 8
-# Of a normal prior on embeddings. A category then moves only as far as its rows give evidence for,
-# where Adam alone takes its longest steps for the rarest ones and learns their rows by heart.
+# Of a normal prior on embeddings. Without it Adam takes its longest steps for the rarest
+# categories, and learns their rows by heart in the second epoch.
 _EMBEDDING_DEVIATION = 0.3
 _COSINE_TOLERANCE = 0.01
 
@@ -53,13 +53,14 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
     exact = learning.max_steps or math.ceil((learning.epochs or 0) * rows / batch_size)
     is_auto = learning.model == "auto"
     steps = exact or _most_steps(rows, batch_size, is_auto=is_auto)
-    between = max(min(rows, _MAX_EVALUATION_ROWS) // batch_size, _MIN_EVALUATION_STEPS)
+    # The others wait while the chief evaluates, so more workers do more between evaluations.
+    between = max(min(rows, _MAX_EVALUATION_ROWS * workers) // batch_size, _MIN_EVALUATION_STEPS)
     # Workers drift apart between exchanges, which a short run has no time to make up for.
     exchanges = _MIN_AUTO_EXCHANGES if is_auto and workers > 1 else 16
     sync_steps = learning.sync_steps or min(between // 2, _MAX_SYNC_STEPS, steps // exchanges)
     block_limit = _MAX_BLOCK_CELLS * workers // (batch_size * features.row_width)
     sync_steps = max(min(sync_steps, block_limit, steps), 1)
-    evaluation_steps = sync_steps * max(between // sync_steps, 1)
+    evaluation_steps = sync_steps * max(round(between / sync_steps), 1)
     schedule = _schedule(learning, has_horizon=bool(exact) or is_auto)
     # Much of a cosine's gain comes late, so only a long drought and a worse loss end it.
     patience = max(steps // evaluation_steps // 3, 4) if schedule == "cosine" else 4
