@@ -23,6 +23,16 @@ def join(parts: Sequence[Mapping[str, Array]]) -> Tensors:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
+def stacked(tensors: Mapping[str, Array]) -> Tensors:
+    """As one row."""
+    return {name: array[None] for name, array in tensors.items()}
+
+
+def row_form(tensors: Mapping[str, Array]) -> object:
+    """Tensors of one form can be joined."""
+    return tuple([(name, array.shape[1:]) for name, array in tensors.items()])
+
+
 def row_keys(tensors: Mapping[str, Array]) -> Array:
     """A 64-bit hash of each row. Keys agree within a process and the processes it forks."""
     keys = np.zeros(row_count(tensors) or 0, np.uint64)

@@ -1,11 +1,15 @@
 """What the manager, the workers and the checker tell each other."""
 
+import pickle
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from nightgate_core.errors import Code
-from nightgate_core.rows import row_count, take
+from nightgate_core.rows import row_count, row_keys, take
 from nightgate_core.sketch import Sketch
 from nightgate_core.tensors import Array, Tensors
 
@@ -45,12 +49,20 @@ class Piece:
         return row_count(self.inputs) or 0
 
     def only(self, rows: Array | slice) -> "Piece":
-        return Piece(self.signature, take(self.inputs, rows), self.whole)
+        part = Piece(self.signature, take(self.inputs, rows), self.whole)
+        if "keys" in vars(self):
+            vars(part)["keys"] = self.keys[rows]
+        return part
+
+    @cached_property
+    def keys(self) -> Array:
+        """A hash of each row, on which all the processes of one server agree."""
+        return row_keys(self.inputs) ^ np.uint64(hash((self.signature, self.whole)) % 2**64)
 
     @property
     def bytes(self) -> int:
         return sum(
-            array.nbytes + (sum(map(len, array.ravel())) if array.dtype.hasobject else 0)
+            array.nbytes + (sum(map(len, array.ravel().tolist())) if array.dtype.hasobject else 0)
             for array in self.inputs.values()
         )
 
@@ -72,7 +84,11 @@ class Observation:
     signature: str
     habits: set[Habit] = field(default_factory=set)
     sketches: dict[str, Sketch] = field(default_factory=dict)
-    # Sampled inputs, each with its outputs as columns of numbers, or with none if it failed.
-    samples: list[tuple[Piece, Tensors]] = field(default_factory=list)
+    pickled_samples: list[bytes] = field(default_factory=list)
     # One request as it came, because a model may take each of its rows and yet fail on it.
     intact: Piece | None = None
+
+    @cached_property
+    def samples(self) -> list[tuple[Piece, Tensors]]:
+        """Inputs, each with its outputs as columns of numbers, or with none if it failed."""
+        return list(map(pickle.loads, self.pickled_samples))

@@ -4,7 +4,6 @@ from collections import deque
 
 import numpy as np
 
-from nightgate_core.rows import row_keys
 from nightgate_core.tensors import Array
 from nightgate_serving.messages import Piece
 
@@ -23,7 +22,7 @@ class SeenRows:
     def admit(self, piece: Piece) -> Array:
         """The numbers of the rows that are new."""
         newer, older, fresh = self._newer, self._older, []
-        for row, key in enumerate(_keys(piece).tolist()):
+        for row, key in enumerate(piece.keys.tolist()):
             if key not in newer:
                 newer.add(key)
                 if key not in older:
@@ -48,7 +47,7 @@ class Sample:
 
     def add(self, piece: Piece, max_displaced: int | None = None) -> None:
         """`max_displaced` keeps one burst from pushing out every other caller's rows."""
-        rows = {key: row for row, key in enumerate(_keys(piece).tolist()) if key not in self._keys}
+        rows = {key: row for row, key in enumerate(piece.keys.tolist()) if key not in self._keys}
         room = self._max_rows
         if max_displaced is not None:
             room = max(self._max_rows - len(self._keys), max_displaced)
@@ -66,7 +65,3 @@ class Sample:
             _, keys, size = self._parts.popleft()
             self._keys.difference_update(keys)
             self._bytes -= size
-
-
-def _keys(piece: Piece) -> Array:
-    return row_keys(piece.inputs) ^ np.uint64(hash((piece.signature, piece.whole)) % 2**64)

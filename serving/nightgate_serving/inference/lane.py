@@ -26,7 +26,7 @@ from nightgate_serving.statuses import as_status
 # A hand-off to a thread costs about 0.1 ms, so shorter runs than this stay on the event loop.
 _QUICK_SECONDS = 0.004
 _STALL_SECONDS, _STALL_PENALTY_SECONDS = 0.2, 60
-_ENOUGH_ROWS = 128  # A request this large gains less from merging than the copying costs.
+_ENOUGH_ROWS = 128  # Merging more costs more in copying than it gains, unless the model is slow.
 _TENSORS = Form()
 
 
@@ -68,7 +68,7 @@ class Lane:
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Call] = deque()
         self._queued_bytes = 0
-        self._is_scheduled = False
+        self._is_scheduled = self._is_slow = False
         self._running: dict[asyncio.Future[None], _Batch] = {}
         self._max_threads = shared.settings.model_threads
         self._quick_bytes, self._threads_only_until = 0, -math.inf
@@ -144,7 +144,7 @@ class Lane:
             self._queued_bytes -= size
             first.fail(expired())
             return
-        if rows and rows < _ENOUGH_ROWS and group is not None and self.endpoint.merges:
+        if rows and (rows < _ENOUGH_ROWS or self._is_slow) and group and self.endpoint.merges:
             while queue and (call := queue[0]).group == group:
                 total = rows + (call.rows or 0)
                 if total > max_rows or call.is_late(now):
@@ -205,7 +205,7 @@ class Lane:
             meter.latency.add((now - call.started) * 1e6)
             call.succeed(answer)
         if self.observer:
-            self.observer.answered(feed, outputs, batch.bytes)
+            self.observer.answered(feed, outputs, batch.rows, batch.bytes)
         if log := self.shared.prediction_log:
             for call, span in zip(calls, spans(calls), strict=True):
                 if log.wants_next():
@@ -223,6 +223,7 @@ class Lane:
 
     def _learn_speed(self, batch: _Batch) -> None:
         size, seconds = batch.bytes, batch.seconds
+        self._is_slow = batch.model_seconds > _QUICK_SECONDS * len(batch.calls)
         if seconds < _QUICK_SECONDS and not batch.error:  # A slow model, too, can fail quickly.
             self._quick_bytes = max(self._quick_bytes, 2 * size)
         elif size <= self._quick_bytes and seconds > 2 * _QUICK_SECONDS:

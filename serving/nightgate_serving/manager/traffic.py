@@ -1,5 +1,6 @@
 """What a model's callers have been sending lately, whichever version answered."""
 
+import math
 import time
 from collections import deque
 
@@ -26,8 +27,9 @@ class Traffic:
         return list(self._uses_names)
 
     def add(self, seen: Observation) -> None:
+        rows = sum(len(piece) for piece, _ in seen.samples)
         for piece, _ in seen.samples:
-            self.sample.add(piece, _MAX_DISPLACED_ROWS)
+            self.sample.add(piece, math.ceil(_MAX_DISPLACED_ROWS * len(piece) / rows))
         if request := batch_request(seen):
             self.intact.append(request)
         if not seen.habits:

@@ -12,6 +12,8 @@ import sys
 from typing import Any
 
 import numpy as np
+import numpy.ma  # NumPy would import these two on first use, while callers wait.
+import numpy.random
 import uvloop
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
