@@ -79,8 +79,10 @@ def api() -> SimpleNamespace:
         raise NightgateError("TensorFlow is not installed. Reinstall nightgate.")
     suffix = "2.dylib" if sys.platform == "darwin" else "so.2"
     folder = Path(package.origin).parent
-    ctypes.CDLL(str(folder / f"libtensorflow_framework.{suffix}"))
-    path = str(folder / f"libtensorflow_cc.{suffix}")
+    for part in ("framework", "cc"):
+        path = str(folder / f"libtensorflow_{part}.{suffix}")
+        # ctypes would bind every symbol at once, holding the GIL, which takes half as long again.
+        ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)
     functions = SimpleNamespace()
     for library, table in ((ctypes.PyDLL(path), _QUICK), (ctypes.CDLL(path), _SLOW)):
         for name, (result, *arguments) in table.items():
