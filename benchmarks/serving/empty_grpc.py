@@ -1,4 +1,4 @@
-"""A grpcio server that does nothing, to show the most that any server built on grpcio can do."""
+"""A `grpc.aio` server that does nothing, to show the most that a server built on it can do."""
 
 import sys
 

@@ -39,8 +39,7 @@ def cases(subject, seed):
     sizes = [(1, 1), (1, 64), (hundreds, 8), (10_000, 2)]
     return [
         *(Case("rows", *size) for size in sizes),
-        Case("columns", 1, 64),
-        Case("columns", hundreds, 8),
+        *(Case("columns", *size) for size in sizes[1:]),
         *(Case("grpc", *size) for size in sizes),
         Case("stream", 1, 2),
     ]

@@ -19,7 +19,14 @@ from typing import Any
 import numpy as np
 
 from nightgate_core.errors import Code, NightgateError, StatusError
-from nightgate_core.string_records import RECORD_BYTES, inline_value, inline_values, records_of
+from nightgate_core.string_records import (
+    RECORD,
+    RECORD_BYTES,
+    are_inline,
+    plain_strings,
+    record_value,
+    records_of,
+)
 from nightgate_core.tensors import TYPE_CODES, Array, as_bytes, numpy_type, strings
 from nightgate_proto.tensor_pb2 import DT_STRING
 
@@ -68,6 +75,7 @@ _SLOW: dict[str, tuple[Any, ...]] = {
 }
 
 _ALIGNMENT = 64
+_FED_TYPES = TYPE_CODES | {RECORD: DT_STRING}
 
 
 @functools.cache
@@ -105,16 +113,15 @@ def _packed_shape(shape: tuple[int, ...]) -> bytes:
 
 def to_tensor(array: Array) -> int:
     """Copies `array` into a new tensor, which the caller deletes."""
-    tf, dtype = api(), array.dtype
-    if dtype.hasobject:
+    tf, shape = api(), array.shape
+    if array.dtype.hasobject:
         values = array.ravel().tolist()
-        data, gaps = records_of(values)
+        array, gaps = records_of(values)
         if gaps:
-            return _with_own_strings(array.shape, data, {at: values[at] for at in gaps})
-    else:
-        data = array.tobytes()
+            return _with_own_strings(shape, array.tobytes(), {at: values[at] for at in gaps})
+    data = array.tobytes()
     tensor: int = tf.AllocateTensor(
-        TYPE_CODES[dtype], _packed_shape(array.shape), array.ndim, len(data)
+        _FED_TYPES[array.dtype], _packed_shape(shape), len(shape), len(data)
     )
     ctypes.memmove(tf.TensorData(tensor), data, len(data))
     return tensor
@@ -155,12 +162,12 @@ def from_tensor(tensor: int) -> Array:
     if not dtype.hasobject:
         return np.ndarray(shape, dtype, ctypes.string_at(start, count * dtype.itemsize))
     data = ctypes.string_at(start, count * RECORD_BYTES)
-    if (inline := inline_values(data)) is not None:
-        return inline.reshape(shape)
+    if are_inline(data):
+        return plain_strings(np.ndarray(shape, RECORD, data))
     values = [
         ctypes.string_at(tf.StringGetDataPointer(start + at), tf.StringGetSize(start + at))
         if data[at] & 3
-        else inline_value(data[at : at + RECORD_BYTES])
+        else record_value(data[at : at + RECORD_BYTES])
         for at in range(0, len(data), RECORD_BYTES)
     ]
     return strings(values).reshape(shape)

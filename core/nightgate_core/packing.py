@@ -9,6 +9,7 @@ import numpy as np
 
 from nightgate_core.errors import invalid
 from nightgate_core.schema import Schema
+from nightgate_core.string_records import plain_strings
 from nightgate_core.tensors import Array, Tensors
 
 PACKED_SIGNATURE = "packed"
@@ -41,9 +42,9 @@ class Packing:
     def unpack(self, packed: Mapping[str, Array]) -> Tensors:
         inputs = {}
         for alias, columns in self._groups.items():
-            start = 0
+            table, start = plain_strings(packed[alias]), 0
             for column in columns:
                 place = slice(start, start + column.width) if column.width else start
-                inputs[column.name] = packed[alias][:, place]
+                inputs[column.name] = table[:, place]
                 start += column.width or 1
         return inputs

@@ -30,7 +30,7 @@ def stacked(tensors: Mapping[str, Array]) -> Tensors:
 
 def row_form(tensors: Mapping[str, Array]) -> object:
     """Tensors of one form can be joined."""
-    return tuple([(name, array.shape[1:]) for name, array in tensors.items()])
+    return tuple([(name, array.dtype, array.shape[1:]) for name, array in tensors.items()])
 
 
 def row_keys(tensors: Mapping[str, Array]) -> Array:

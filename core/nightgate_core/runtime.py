@@ -115,9 +115,9 @@ class Signature:
         self.defaults = {k: from_proto(v) for k, v in definition.defaults.items()}
         self._session = session
         self._feeds: object = None
-        self._fetches: object = None
+        self._fetches: dict[tuple[str, ...], object] = {}
 
-    def prepare(self) -> None:
+    def prepare(self, wanted: Sequence[str] = ()) -> None:
         """Has TensorFlow optimise the graph, as it would on the first call, without running it.
 
         It checks the types of the feeds only after that work, so a wrong type stops it just in
@@ -129,16 +129,15 @@ class Signature:
         }
         if wrong:
             with contextlib.suppress(StatusError):
-                self.run(wrong)
+                self.run(wrong, wanted)
 
     def run(self, inputs: Mapping[str, Array], wanted: Sequence[str] = ()) -> Tensors:
         """Computes the `wanted` outputs, or all. Declared shapes are not enforced."""
         tf, session, definition = api(), self._session, self.definition
-        if self._feeds is None:
-            self._fetches = session.endpoints(definition.outputs, list(self.outputs))
+        names = tuple(wanted or self.outputs)
+        if (fetches := self._fetches.get(names)) is None:
             self._feeds = session.endpoints(definition.inputs, list(self.inputs))
-        fetches = session.endpoints(definition.outputs, wanted) if wanted else self._fetches
-        names = wanted or self.outputs
+            fetches = self._fetches[names] = session.endpoints(definition.outputs, names)
         fed = (ctypes.c_void_p * len(self.inputs))()
         fetched = (ctypes.c_void_p * len(names))()
         status = tf.NewStatus()

@@ -2,12 +2,13 @@
 
 import ctypes
 import struct
+from collections.abc import Sequence
 from ctypes import c_char_p, c_void_p
 from typing import Any
 
 import numpy as np
 
-from nightgate_core.tensors import Array, as_bytes
+from nightgate_core.tensors import Array, as_bytes, strings
 
 # A TF_TString is 24 bytes. Up to 22 bytes of text sit inside it, after a byte that holds the
 # length times four; the two low bits of that byte are zero only for this inline kind. A view
@@ -15,8 +16,8 @@ from nightgate_core.tensors import Array, as_bytes
 RECORD_BYTES = 24
 _INLINE_BYTES = 22
 _INLINE_MARKS = bytes(range(0, 256, 4))
-_VIEW = 3
-_RECORD = np.dtype(f"V{RECORD_BYTES}")
+_VIEW, _VIEW_RECORD = 3, struct.Struct("NP8x")
+RECORD = np.dtype(f"V{RECORD_BYTES}")
 _MAX_VIEWED_STRINGS, _MAX_VIEWED_BYTES = 20_000, 128
 _MAX_CACHED_RECORDS = 50_000
 _MANY = 500  # From here on, NumPy's fixed cost pays.
@@ -37,7 +38,7 @@ class _Records(dict[str | bytes, bytes]):
             record = self._viewed[data]
         elif len(data) <= _MAX_VIEWED_BYTES and len(self._viewed) < _MAX_VIEWED_STRINGS:
             address = ctypes.cast(c_char_p(data), c_void_p).value
-            view = struct.pack("NP8x", len(data) << 2 | _VIEW, address)
+            view = _VIEW_RECORD.pack(len(data) << 2 | _VIEW, address)
             record = self._viewed.setdefault(data, view)
         else:
             return b""
@@ -48,39 +49,59 @@ class _Records(dict[str | bytes, bytes]):
 
 
 class _Values(dict[bytes, bytes]):
-    """By their inline records. Class names come back again and again."""
+    """By their inline records, or by our own views. Class names come back again and again."""
 
     def __missing__(self, record: bytes) -> bytes:
         if len(self) >= _MAX_CACHED_RECORDS:
             self.clear()
-        value = self[record] = record[1 : 1 + (record[0] >> 2)]
+        if record[0] & _VIEW:
+            size, address = _VIEW_RECORD.unpack(record)
+            value = ctypes.string_at(address, size >> 2)
+        else:
+            value = record[1 : 1 + (record[0] >> 2)]
+        self[record] = value
         return value
 
 
-_record_of, inline_value = _Records().__getitem__, _Values().__getitem__
+_record_of, record_value = _Records().__getitem__, _Values().__getitem__
 
 
-def records_of(values: list[Any]) -> tuple[bytes, list[int]]:
+def records_of(values: Sequence[Any]) -> tuple[Array, list[int]]:
     """Also gives the places, left empty, of the strings that need memory of their own."""
     if len(values) < _MANY or not (cut := _cut_from_one_text(values)):
-        records = list(map(_record_of, values))
-        if len(data := b"".join(records)) == len(records) * RECORD_BYTES:
-            return data, []
-        return _with_gaps(records)
+        return _looked_up(values)
     table, long_ones = cut
     if not len(long_ones):
-        return table.tobytes(), []
-    data, gaps = _with_gaps([_record_of(values[at]) for at in long_ones.tolist()])
-    table[long_ones] = np.frombuffer(data, _RECORD)
-    return table.tobytes(), long_ones[gaps].tolist()
+        return table, []
+    table[long_ones], gaps = _looked_up([values[at] for at in long_ones.tolist()])
+    return table, long_ones[gaps].tolist()
 
 
-def _with_gaps(records: list[bytes]) -> tuple[bytes, list[int]]:
-    data = b"".join([record or bytes(RECORD_BYTES) for record in records])
-    return data, [at for at, record in enumerate(records) if not record]
+def ready_strings(values: Sequence[Any]) -> Array:
+    """An array that only this process can feed to a model: records, if every string has one.
+
+    The strings can then be freed at once. Raises TypeError if a value is no string.
+    """
+    records, gaps = records_of(values)
+    return strings(values) if gaps else records
 
 
-def _cut_from_one_text(values: list[Any]) -> tuple[Array, Array] | None:
+def plain_strings(array: Array) -> Array:
+    """Undoes `ready_strings`, and leaves any other array as it is."""
+    if array.dtype != RECORD:
+        return array
+    return strings(list(map(record_value, array.ravel().tolist()))).reshape(array.shape)
+
+
+def _looked_up(values: Sequence[Any]) -> tuple[Array, list[int]]:
+    records, gaps = list(map(_record_of, values)), []
+    if len(data := b"".join(records)) < len(records) * RECORD_BYTES:
+        data = b"".join([record or bytes(RECORD_BYTES) for record in records])
+        gaps = [at for at, record in enumerate(records) if not record]
+    return np.frombuffer(data, RECORD), gaps
+
+
+def _cut_from_one_text(values: Sequence[Any]) -> tuple[Array, Array] | None:
     """The records, and the places of those too long to be right.
 
     With a zero before and after each string, the 24 bytes from the zero before it lack only the
@@ -95,14 +116,10 @@ def _cut_from_one_text(values: list[Any]) -> tuple[Array, Array] | None:
     if len(zeros) != len(values) + 1:
         return None
     lengths = np.diff(zeros) - 1
-    table = np.ndarray(len(text) + 1, _RECORD, padded, strides=(1,))[zeros[:-1]]
+    table = np.ndarray(len(text) + 1, RECORD, padded, strides=(1,))[zeros[:-1]]
     table.view(np.uint8)[::RECORD_BYTES] = lengths << 2
     return table, np.flatnonzero(lengths > _INLINE_BYTES)
 
 
-def inline_values(records: bytes) -> Array | None:
-    """None unless all of them are inline."""
-    if records[::RECORD_BYTES].translate(None, _INLINE_MARKS):
-        return None
-    each = np.frombuffer(records, _RECORD).tolist()
-    return np.fromiter(map(inline_value, each), object, len(each))
+def are_inline(records: bytes) -> bool:
+    return not records[::RECORD_BYTES].translate(None, _INLINE_MARKS)

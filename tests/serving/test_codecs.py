@@ -16,6 +16,7 @@ from nightgate_core.packing import Packing
 from nightgate_core.rows import join, take
 from nightgate_core.runtime import Model, TensorSpec
 from nightgate_core.schema import Column, Schema
+from nightgate_core.string_records import plain_strings, ready_strings
 from nightgate_core.tensors import NUMPY_TYPES, fill_proto, from_proto, strings
 from nightgate_proto import inference_pb2, tensor_pb2
 from nightgate_serving.inference import requests
@@ -56,7 +57,7 @@ def assert_same(found, expected):
     for name, array in expected.items():
         if array.dtype.hasobject:
             as_bytes = np.vectorize(lambda v: v.encode() if isinstance(v, str) else v, [object])
-            assert as_bytes(found[name]).tolist() == as_bytes(array).tolist()
+            assert as_bytes(plain_strings(found[name])).tolist() == as_bytes(array).tolist()
         else:
             np.testing.assert_array_equal(found[name], array, strict=True)
 
@@ -88,8 +89,9 @@ def echo():
 )
 def test_strings_of_any_length_pass_through_the_runtime(echo, values, repeats):
     values = values * repeats
-    outputs = echo.signature("string").run({"x": strings(values)})
-    assert_same(outputs, {"y": strings(values)})
+    for array in (strings(values), ready_strings(values)):
+        assert_same(echo.signature("string").run({"x": array}), {"y": strings(values)})
+        assert_same({"x": array}, {"x": strings(values)})
 
 
 @seeded

@@ -10,12 +10,14 @@ from nightgate_core.manifest import Manifest
 from nightgate_core.packing import PACKED_SIGNATURE, Packing
 from nightgate_core.rows import join, row_count, take
 from nightgate_core.runtime import DEFAULT_SIGNATURE, Model
+from nightgate_core.schema import CLASS_OUTPUT, PROBABILITIES_OUTPUT
 from nightgate_core.spelling import plain_spelling
-from nightgate_core.tensors import Tensors
+from nightgate_core.tensors import Tensors, strings
 from nightgate_serving.settings import Batching
 
 _MAX_NAMES_IN_A_MESSAGE = 40
 _MAX_EXTRA_FIELDS = 256
+_ONLY_PROBABILITIES = (PROBABILITIES_OUTPUT,)
 
 
 class Endpoint:
@@ -28,9 +30,11 @@ class Endpoint:
         self.native = manifest if manifest and manifest.native else None
         self.output_columns = manifest.schema.output_columns if manifest else ()
         self.packing: Packing | None = None
+        self._classes = strings([])
         if self.native and name == DEFAULT_SIGNATURE:
             self.packing = Packing(self.native.schema)
             self._runner = model.signature(PACKED_SIGNATURE)
+            self._classes = strings([name.encode() for name in self.native.schema.classes])
         self.merges = bool(self.native) or batching.enabled
         self.max_rows = batching.max_rows
         self._sizes = () if self.native else batching.allowed_sizes
@@ -72,9 +76,16 @@ class Endpoint:
         return self.signature.defaults | inputs if self.signature.defaults else inputs
 
     def prepare(self) -> None:
-        self._runner.prepare()
+        self._runner.prepare(_ONLY_PROBABILITIES if len(self._classes) else ())
 
     def run(self, feed: Tensors, rows: int | None, wanted: Sequence[str] = ()) -> Tensors:
+        if wanted or not len(self._classes):
+            return self._run(feed, rows, wanted)
+        # Naming the class here is quicker than reading it from a tensor of strings.
+        outputs = self._run(feed, rows, _ONLY_PROBABILITIES)
+        return {CLASS_OUTPUT: self._classes[outputs[PROBABILITIES_OUTPUT].argmax(1)], **outputs}
+
+    def _run(self, feed: Tensors, rows: int | None, wanted: Sequence[str]) -> Tensors:
         if rows and self.merges and (rows > self.max_rows or self._sizes):
             parts = []
             for start in range(0, rows, self.max_rows):

@@ -11,7 +11,7 @@ from time import monotonic
 from typing import Any
 
 from nightgate_core.errors import Code, StatusError
-from nightgate_core.rows import row_count, take
+from nightgate_core.rows import row_count, row_form, take
 from nightgate_core.tensors import Tensors
 from nightgate_serving import logs
 from nightgate_serving.counters import Counters
@@ -83,7 +83,7 @@ class Lane:
         call.rows, call.wanted, call.group = row_count(feed), wanted, None
         call.bytes = max(call.bytes, sum([array.nbytes for array in feed.values()]))
         if call.rows and self.endpoint.merges:
-            call.group = wanted, [array.shape[1:] for _, array in sorted(feed.items())]
+            call.group = wanted, row_form(feed)
         self._note(habit, 1)
         self.submit(call)
 

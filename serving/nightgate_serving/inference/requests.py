@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.packing import Packing
 from nightgate_core.runtime import DEFAULT_SIGNATURE, Model, Signature
+from nightgate_core.string_records import ready_strings
 from nightgate_core.tensors import Array, Tensors, declared_bytes, from_proto, strings, type_name
 from nightgate_proto import inference_pb2 as pb
 from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING
@@ -81,7 +82,7 @@ def packed_feed(request: pb.PredictRequest, packing: Packing) -> Tensors | None:
     if numbers:
         feed["numbers"] = np.frombuffer(b"".join(numbers), np.float32).reshape(-1, rows).T
     if texts:
-        feed["texts"] = strings(texts).reshape(-1, rows).T
+        feed["texts"] = ready_strings(texts).reshape(-1, rows).T
     return feed
 
 

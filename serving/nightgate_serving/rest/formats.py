@@ -16,16 +16,15 @@ import numpy as np
 from msgspec.structs import astuple
 
 from nightgate_core.packing import Packing
-from nightgate_core.rows import join
 from nightgate_core.runtime import DEFAULT_SIGNATURE, TensorSpec
-from nightgate_core.tensors import NUMPY_TYPES, Array, Tensors, strings
+from nightgate_core.schema import Column
+from nightgate_core.string_records import ready_strings
+from nightgate_core.tensors import NUMPY_TYPES, Array, Tensors
 from nightgate_serving.inference.endpoint import Endpoint
 from nightgate_serving.messages import Habit
 
 Columns = Sequence[Sequence[Any]]  # In the order of the fields.
 Feeder = Callable[[Columns], Tensors]
-
-_ROWS_IN_CACHE = 400  # Making columns of more at once is several times slower a row.
 
 UNFIT = (ValueError, RecursionError)  # What `decode` raises.
 
@@ -84,11 +83,9 @@ class Format:
         rows = _joined(payloads) if len(payloads) > 1 else payloads[0]
         if not self._is_named:
             return self._feed([rows])
-        parts = [
-            self._feed(list(zip(*map(astuple, rows[at : at + _ROWS_IN_CACHE]), strict=True)))
-            for at in range(0, len(rows), _ROWS_IN_CACHE)
-        ]
-        return join(parts) if len(parts) > 1 else parts[0]
+        cells = _joined(map(astuple, rows))
+        step = len(cells) // len(rows)
+        return self._feed([cells[place::step] for place in range(self._width)])
 
 
 def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
@@ -162,6 +159,9 @@ def _packed_cells(endpoint: Endpoint, packing: Packing) -> tuple[dict[str, Any],
     has_vectors = any(column.width for column in packing.numbers)
     split, end, float32 = len(packing.numbers), len(cells), np.dtype(np.float32)
 
+    def spelled(column: Column, values: Sequence[Any]) -> Sequence[Any]:
+        return values if _is_text(values) else [endpoint.spelled(column.name, v) for v in values]
+
     def feed(columns: Columns) -> Tensors:
         packed, rows = {}, len(columns[0])
         if numbers := columns[:split]:
@@ -171,12 +171,11 @@ def _packed_cells(endpoint: Endpoint, packing: Packing) -> tuple[dict[str, Any],
                 numbers = list(chain.from_iterable(parts))
             packed["numbers"] = _flat_array(_joined(numbers), float32).reshape(-1, rows).T
         if texts := columns[split:end]:
-            if not _is_text(flat := _joined(texts)):
-                flat = _joined(
-                    values if _is_text(values) else [endpoint.spelled(c.name, v) for v in values]
-                    for c, values in zip(packing.texts, texts, strict=True)
-                )
-            packed["texts"] = strings(flat).reshape(-1, rows).T
+            try:
+                flat = ready_strings(_joined(texts))
+            except TypeError:
+                flat = ready_strings(_joined(map(spelled, packing.texts, texts)))
+            packed["texts"] = flat.reshape(-1, rows).T
         return packed
 
     return cells, feed
