@@ -9,7 +9,7 @@ from urllib.parse import quote
 from flask import render_template
 
 from nightgate_core.history import headline
-from nightgate_serving.dashboard.earlier import LISTED_VERSIONS
+from nightgate_serving.manager.earlier import LISTED_VERSIONS
 from nightgate_serving.report import Histogram, ModelReport, VersionReport
 
 CONTENT_POLICY = (

@@ -8,7 +8,7 @@ from nightgate_core.errors import InputError, NightgateError, StatusError
 from nightgate_core.limits import LIMITS_FILE, Limits, read_limits
 from nightgate_core.manifest import read_manifest
 from nightgate_core.store import Store, is_version_name
-from nightgate_serving.dashboard.earlier import earlier_versions
+from nightgate_serving.manager.earlier import earlier_versions
 from nightgate_serving.model_config import bases_among
 from nightgate_serving.report import VersionReport
 
@@ -41,8 +41,9 @@ def take_survey(store: Store, last: Survey) -> Survey:
             if not (is_version_name(name) or name[0] == "." or name == LIMITS_FILE)
         )
         survey.unloaded = _refused_exports(store, last.unloaded)
-        survey.unloaded |= earlier_versions(store, last.unloaded)
-        if versions := store.versions():
+        versions = store.versions()
+        survey.unloaded |= earlier_versions(store, versions, last.unloaded)
+        if versions:
             try:
                 survey.limits = read_limits(store.base)
             except InputError as error:

@@ -78,9 +78,11 @@ class _Shortcuts:
         self._tried: set[object] = set()
 
     def learn(self, lane: Lane, habit: Habit, feed: Tensors, *, by_row: bool) -> None:
-        if not lane.endpoint.packing and bulk_numbers.suits(lane.endpoint.signature):
+        has_named_rows = by_row and habit.uses_names
+        endpoint = lane.endpoint
+        if not (has_named_rows or endpoint.packing) and bulk_numbers.suits(endpoint.signature):
             self.numeric = lane
-        key = (lane.endpoint.signature.name, by_row, habit, *(a.shape[1:] for a in feed.values()))
+        key = (endpoint.signature.name, by_row, habit, *(a.shape[1:] for a in feed.values()))
         if len(self._tried) < _MAX_FORMS and key not in self._tried:
             self._tried.add(key)
             with contextlib.suppress(Unsupported):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from pathlib import Path
 
 from nightgate_core.history import standing_of
 from nightgate_core.store import Store
@@ -10,10 +11,12 @@ from nightgate_serving.report import VersionReport
 LISTED_VERSIONS = 15
 
 
-def earlier_versions(store: Store, known: dict[int, VersionReport]) -> dict[int, VersionReport]:
+def earlier_versions(
+    store: Store, versions: dict[int, Path], known: dict[int, VersionReport]
+) -> dict[int, VersionReport]:
     """It blocks. The newest is left out, because the server has the last word on that one."""
     found = {}
-    for number, path in itertools.islice(store.versions().items(), 1, LISTED_VERSIONS):
+    for number, path in itertools.islice(versions.items(), 1, LISTED_VERSIONS):
         if number in known and known[number].verdict not in ("waiting", "failed"):
             found[number] = known[number]
             continue
