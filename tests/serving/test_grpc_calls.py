@@ -1,6 +1,8 @@
 """The life of a gRPC call: how it starts, how it is cut short, and what it leaves behind."""
 
+import os
 import queue
+import signal
 
 import grpc
 import pytest
@@ -26,7 +28,7 @@ def stream(stubs, messages):
     call = stubs.channel.stream_stream(
         STREAM, lambda message: message.SerializeToString(), gate_pb2.PredictReply.FromString
     )
-    return call(messages, 60)
+    return call(messages, 20)
 
 
 def test_an_unknown_method_or_health_name_is_refused(stubs):
@@ -60,6 +62,24 @@ def test_a_stream_answers_each_message_before_the_next_is_sent(stubs):
     waiting.put(None)
     assert list(replies) == [] and replies.code() == grpc.StatusCode.OK
     assert list(stream(stubs, iter(()))) == []
+
+
+def test_a_stream_may_begin_with_replies_that_are_ready_together(stubs):
+    messages = [predict_request("slow", x=[5e4]), predict_request("nothing", x=[1.0])]
+    for _ in range(3):
+        replies = stream(stubs, iter(messages))
+        assert [reply.WhichOneof("result") for reply in replies] == ["response", "error"]
+
+
+def test_a_stop_answers_every_call_that_is_waiting(zoo):
+    with Server(zoo / "echo") as server, Stubs(server.grpc_address) as stubs:
+        message, (pid,) = predict_request("echo", x=[1.5] * 5000), server.pids("worker")
+        stubs.predict(message)
+        os.kill(pid, signal.SIGSTOP)
+        calls = [stubs.prediction.Predict.future(message, 60) for _ in range(200)]
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            os.kill(pid, number)
+        assert {call.code() for call in calls} == {grpc.StatusCode.OK}
 
 
 def test_cancelled_calls_are_not_run_and_do_not_hold_up_a_stop(zoo):

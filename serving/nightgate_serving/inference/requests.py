@@ -87,7 +87,7 @@ def packed_feed(request: pb.PredictRequest, packing: Packing) -> Tensors | None:
 
 
 def wanted_outputs(request: pb.PredictRequest, signature: Signature) -> tuple[str, ...]:
-    wanted = tuple(request.output_filter)
+    wanted = tuple(sorted(request.output_filter))  # Each order would be prepared and kept apart.
     if wanted and (len(set(wanted)) < len(wanted) or not set(wanted) <= signature.outputs.keys()):
         raise invalid(f"output_filter may name each of these once: {', '.join(signature.outputs)}.")
     return wanted

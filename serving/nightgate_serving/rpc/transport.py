@@ -20,7 +20,9 @@ from nightgate_serving.statuses import message_of
 Event = Any
 
 _AWAITED_CALLS = 16
-_MAX_EVENTS_A_TURN = 128  # Then HTTP callers and the lanes have their turn.
+_MAX_UNCLAIMED_CALLS = 3000  # The core holds no more than this.
+_TURN_SECONDS = 0.004  # Then HTTP callers and the lanes have their turn.
+_LAST_CALL_SECONDS = 0.1
 
 
 class Exchange:
@@ -41,7 +43,8 @@ class Exchange:
 
     def send(self, message: bytes, then: Callable[[Event], object], *, more: bool = False) -> None:
         """With `more`, the message may wait to leave together with the next."""
-        flags = cygrpc.WriteFlag.buffer_hint if more else 0
+        # The first goes with the headers, and would wait for ever for them to be written.
+        flags = cygrpc.WriteFlag.buffer_hint if more and self._has_begun else 0
         self._start([*self._opening(), cygrpc.SendMessageOperation(message, flags)], then)
 
     def watch(self, on_cancel: Callable[[], object]) -> None:
@@ -107,6 +110,11 @@ class Transport:
 
     async def drain(self) -> None:
         """Takes no new calls, and returns once those in hand are over."""
+        # A shutdown cancels the calls that nobody has claimed, and those on the wire. So claim
+        # them all, and answer nothing while they arrive: an answer would prompt another call.
+        for _ in range(_MAX_UNCLAIMED_CALLS):
+            self._await_call()
+        time.sleep(_LAST_CALL_SECONDS)
         self._is_draining, drained = True, asyncio.Event()
         self._server.shutdown(self._events, lambda _: drained.set())
         await drained.wait()
@@ -127,11 +135,10 @@ class Transport:
             self._lulls.get()
 
     def _dispatch(self, event: Event) -> None:
+        end = time.monotonic() + _TURN_SECONDS
         try:
             event.tag(event)
-            for _ in range(_MAX_EVENTS_A_TURN):
-                if not (event := self._events.poll(0)).tag:
-                    break
+            while time.monotonic() < end and (event := self._events.poll(0)).tag:
                 event.tag(event)
         finally:  # After the lanes have run what came, whose answers bring more events.
             self._loop.call_soon(self._look_again)
