@@ -118,6 +118,17 @@ def test_merged_table_rows_are_read_as_each_would_be_alone(data, by_row):
     assert_same(quick.gather(list(payloads)), join(feeds))
 
 
+@pytest.mark.parametrize("by_row", [True, False])
+@pytest.mark.parametrize("odd", ["short", "long" * 10, "longer" * 100, None])
+def test_a_long_request_is_read_in_parts_as_it_would_be_whole(by_row, odd):
+    endpoint = table_endpoint(Column("a", "number"), Column("code", "category"))
+    rows = [{"a": n, "code": odd if n == 500 else f"c{n}"} for n in range(1001)]
+    body = {"instances": rows} if by_row else {"inputs": {k: [r[k] for r in rows] for k in rows[0]}}
+    feed, habit = general(body := json.dumps(body).encode(), endpoint)
+    quick = Format(endpoint, habit, feed, by_row=by_row)
+    assert_same(quick.consume(quick.decode(body)[0]), feed)
+
+
 nested = st.recursive(numbers | numbers | cells, lambda item: st.lists(item, max_size=3))
 boxes = hnp.arrays(np.float64, hnp.array_shapes(max_side=2), elements=st.floats(-9, 9))
 

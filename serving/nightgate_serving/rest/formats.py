@@ -16,15 +16,18 @@ import numpy as np
 from msgspec.structs import astuple
 
 from nightgate_core.packing import Packing
+from nightgate_core.rows import join, row_form
 from nightgate_core.runtime import DEFAULT_SIGNATURE, TensorSpec
 from nightgate_core.schema import Column
-from nightgate_core.string_records import ready_strings
+from nightgate_core.string_records import plain_strings, ready_strings
 from nightgate_core.tensors import NUMPY_TYPES, Array, Tensors
 from nightgate_serving.inference.endpoint import Endpoint
 from nightgate_serving.messages import Habit
 
 Columns = Sequence[Sequence[Any]]  # In the order of the fields.
 Feeder = Callable[[Columns], Tensors]
+
+ROWS_IN_CACHE = 400  # Converting more at once is twice as slow a row.
 
 UNFIT = (ValueError, RecursionError)  # What `decode` raises.
 
@@ -86,6 +89,18 @@ class Format:
         cells = _joined(map(astuple, rows))
         step = len(cells) // len(rows)
         return self._feed([cells[place::step] for place in range(self._width)])
+
+    def consume(self, payload: Any) -> Tensors:
+        """Like `gather` for one long payload, which is freed part by part as it is converted."""
+        lists, parts = payload if self._has_lists else [payload], []
+        while lists[0]:
+            ends = [values[-ROWS_IN_CACHE:] for values in lists]
+            parts.append(self.gather([ends] if self._has_lists else ends))
+            for values in lists:
+                del values[-ROWS_IN_CACHE:]
+        if len(set(map(row_form, parts))) > 1:  # Some hold strings too long for a record.
+            parts = [{alias: plain_strings(a) for alias, a in part.items()} for part in parts]
+        return join(parts[::-1])
 
 
 def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:

@@ -20,7 +20,7 @@ from nightgate_serving.messages import Habit
 from nightgate_serving.rest import bulk_numbers, json_answers, json_requests
 from nightgate_serving.rest.bodies import gunzip
 from nightgate_serving.rest.connection import JSON, OK, Connection
-from nightgate_serving.rest.formats import UNFIT, Format, Unsupported
+from nightgate_serving.rest.formats import ROWS_IN_CACHE, UNFIT, Format, Unsupported
 from nightgate_serving.rest.heads import Head, Target
 from nightgate_serving.rest.json_values import parse_object
 from nightgate_serving.statuses import as_status, too_large
@@ -53,17 +53,20 @@ class HttpCall(Call):
 class _KnownForm(Form):
     """Its calls carry decoded values, which become tensors and then JSON a batch at a time."""
 
+    habit: Habit
+
     def __init__(self, lane: Lane, habit: Habit, first_feed: Tensors, *, by_row: bool) -> None:
         self.lane, self.habit, self._by_row = lane, habit, by_row
         self._format = Format(lane.endpoint, habit, first_feed, by_row=by_row)
-        self.decode = self._format.decode
+        self.decode, self.consume = self._format.decode, self._format.consume
+        self.writer = _WRITERS[by_row]
 
     def gather(self, calls: list[Call]) -> Tensors:
         return self._format.gather([call.payload for call in calls])
 
     def answers(self, calls: list[Call], outputs: Tensors) -> list[Any]:
         if len(calls) == 1:
-            return [_WRITERS[self._by_row](outputs)]
+            return [self.writer(outputs)]
         is_one_each = row_count(outputs) == len(calls)
         write = json_answers.each_by_row if self._by_row else json_answers.each_columnar
         return write(outputs, None if is_one_each else spans(calls))
@@ -88,15 +91,15 @@ class _Shortcuts:
             with contextlib.suppress(Unsupported):
                 self._forms.append(_KnownForm(lane, habit, feed, by_row=by_row))
 
-    def fit(self, call: Call, body: bytes) -> Lane | None:
-        """If the body has a known form, this makes the call ready for the lane that it returns."""
+    def fit(self, call: Call, body: bytes) -> _KnownForm | None:
+        """If the body has a known form, this makes the call ready for that form's lane."""
         for form in self._forms:
             try:
                 call.payload, call.rows = form.decode(body)
             except UNFIT:
                 continue
             call.form, call.group, call.wanted = form, form, ()
-            return form.lane
+            return form
         return None
 
 
@@ -123,9 +126,9 @@ class InferenceRoutes:
             if (
                 size <= self._small_bytes
                 and not head.is_gzipped
-                and (lane := known.fit(call, body))
+                and (form := known.fit(call, body))
             ):
-                lane.submit(call)
+                form.lane.submit(call)
                 return
             decode = functools.partial(self._decode, call, served, known, target, head, body)
             effort = 1 if target.action == "predict" else EXAMPLE_EFFORT
@@ -184,8 +187,12 @@ class InferenceRoutes:
             found := await run(bulk_numbers.read, body, lane.endpoint.signature)
         ):
             inputs, habit, by_row = found
-        elif lane := await run(known.fit, call, body):
-            lane.submit(call)
+        elif form := await run(known.fit, call, body):
+            if (call.rows or 0) > ROWS_IN_CACHE:
+                call.writer = form.writer
+                form.lane.submit_feed(call, await run(form.consume, call.payload), form.habit, ())
+            else:
+                form.lane.submit(call)
             return
         else:
             request = await run(parse_object, body)

@@ -20,9 +20,14 @@ from nightgate_serving.statuses import message_of
 Event = Any
 
 _AWAITED_CALLS = 16
-_MAX_UNCLAIMED_CALLS = 3000  # The core holds no more than this.
+_MAX_UNCLAIMED_CALLS = 3000
 _TURN_SECONDS = 0.004  # Then HTTP callers and the lanes have their turn.
 _LAST_CALL_SECONDS = 0.1
+# By default the core cancels calls at random from 1,000 on, before a lane can say that it is full.
+_BACKLOG = {
+    "grpc.server.max_pending_requests": _MAX_UNCLAIMED_CALLS,
+    "grpc.server.max_pending_requests_hard_limit": _MAX_UNCLAIMED_CALLS,
+}
 
 
 class Exchange:
@@ -89,7 +94,7 @@ class Transport:
         self._methods = {path.encode(): method for path, method in methods.items()}
         self._loop = asyncio.get_running_loop()
         self._events = cygrpc.CompletionQueue()
-        self._server = cygrpc.Server(tuple(options.items()), False)
+        self._server = cygrpc.Server(tuple({**_BACKLOG, **options}.items()), False)
         self._server.register_completion_queue(self._events)
         self._lulls: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_draining = False
