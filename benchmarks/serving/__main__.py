@@ -18,7 +18,7 @@ def main():
     parser.add_argument("--cases", type=re.compile, default="", help="such as table/grpc/1/")
     parser.add_argument("--servers", type=re.compile, default="", help="such as nightgate|Mosec")
     parser.add_argument("--seed", type=int, default=0, help="of shapes, sizes and rows")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=int, default=2, help="of each run")
     parser.add_argument("--work", type=Path, default=".bench", help="keeps peers and models")
     parser.add_argument("--chart", type=Path)

@@ -27,6 +27,8 @@ PEERS = {
     "pytriton": ["nvidia-pytriton==0.7.0"],
 }
 OURS, UNCHECKED, EMPTY, FLASK = "nightgate", "nightgate, no checks", "empty grpcio", "Flask"
+BARE = "bare runtime"
+NOT_PEERS = (OURS, UNCHECKED, EMPTY, BARE)
 
 
 def install_peers(folder):

@@ -2,10 +2,9 @@
 
 import polars as pl
 
-from benchmarks.serving.contenders import EMPTY, FLASK, OURS, UNCHECKED
+from benchmarks.serving.contenders import BARE, EMPTY, FLASK, NOT_PEERS, OURS, UNCHECKED
 
 _CASE = ["subject", "interface", "rows", "clients"]
-_BARE = "bare runtime"
 _INTERFACES = {
     "rows": "HTTP rows",
     "columns": "HTTP columns",
@@ -22,8 +21,9 @@ def comparisons(records):
         rivals = case
         if interface == "stream":  # No peer streams, so this is against their best unary rate.
             rivals = runs.filter(subject=subject, interface="grpc", rows=rows, clients=64)
-        peers = rivals.filter(~pl.col("server").is_in([OURS, UNCHECKED, EMPTY, _BARE]))
-        best = max(peers.partition_by("server"), key=lambda p: p["rate"].median(), default=None)
+        peers = rivals.filter(~pl.col("server").is_in(NOT_PEERS))
+        finalists = peers.filter(pl.col("round").max().over("server") == pl.col("round").max())
+        best = max(finalists.partition_by("server"), key=lambda p: p["rate"].median(), default=None)
         yield [subject, _INTERFACES[interface], f"{rows:,}", clients], by_server, best
 
 
@@ -36,7 +36,7 @@ def print_tables(records):
         if best is not None:
             rival = [best["server"][0], *_figures(best), _ratio(ours, best)]
         against_peers.append([*case, *_figures(ours), *rival])
-        others = (by_server.get(name) for name in (FLASK, UNCHECKED, EMPTY, _BARE))
+        others = (by_server.get(name) for name in (FLASK, UNCHECKED, EMPTY, BARE))
         against_others.append([*case, *(_ratio(ours, other) for other in others)])
     figures = ["A second", "p50, p99 (ms)"]
     print_table([*heading, *figures, "Best peer", *figures, "Ratio"], against_peers)
@@ -81,6 +81,6 @@ def _ratio(ours, other):
     """The median over rounds, and the range."""
     if other is None:
         return ""
-    ratios = ours["rate"] / other["rate"]
+    ratios = ours["rate"].head(len(other)) / other["rate"]
     digits = 2 if ratios.median() < 10 else 0
     return f"{ratios.median():.{digits}f} ({ratios.min():.{digits}f}-{ratios.max():.{digits}f})"

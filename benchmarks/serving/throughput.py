@@ -10,11 +10,12 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from benchmarks.serving import drivers
-from benchmarks.serving.contenders import EMPTY, contenders
+from benchmarks.serving.contenders import BARE, EMPTY, NOT_PEERS, contenders
 from nightgate_core.runtime import Model
 
 _DISTINCT_ROWS = 60_000  # More than the sanity checks remember, so each one costs them work.
 _STREAMED_MESSAGES = 8000
+_QUALIFYING_ROUNDS, _NEAR = 2, 0.6
 _SETTLE_SECONDS = 0.15  # For a server to finish its queue before the next one is timed.
 
 
@@ -73,9 +74,12 @@ def _run_case(subject, case, contenders, options):
         if case.protocol in contender.protocols and case.clients >= contender.min_clients
     }
     if subject.name == "large":
-        runs["bare runtime"] = functools.partial(_bare_runtime, subject, requests[0])
+        runs[BARE] = functools.partial(_bare_runtime, subject, requests[0])
     records = []
     for round_ in range(options.rounds):
+        if round_ == _QUALIFYING_ROUNDS:
+            for name in _far_behind(records):
+                del runs[name]
         for name, run in list(runs.items())[:: -1 if round_ % 2 else 1]:
             result = run(options.seconds * (2 if case.rows > 1000 else 1))
             time.sleep(_SETTLE_SECONDS + result.p50_ms / 1000 if result.p50_ms > 0 else 1)
@@ -83,6 +87,15 @@ def _run_case(subject, case, contenders, options):
             records.append(where | asdict(case) | asdict(result))
             print(f"{subject.name}/{case} {name}: {result.rate:,.0f}", file=sys.stderr)
     return records
+
+
+def _far_behind(records):
+    """Peers that never came near the best one, so that further rounds go to those that matter."""
+    rates = {}
+    for record in records:
+        if (name := record["server"]) not in NOT_PEERS:
+            rates[name] = max(rates.get(name, 0), record["rate"])
+    return [name for name, rate in rates.items() if rate < _NEAR * max(rates.values())]
 
 
 def _checked_run(subject, case, contender, requests, bodies):
