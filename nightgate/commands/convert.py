@@ -34,9 +34,10 @@ def run(arguments: argparse.Namespace) -> int:
     from nightgate_core.rows import row_count
     from nightgate_core.tensors import Tensors
     from nightgate_core.tfrecord import frame
+    from nightgate_training.prefetch import ahead
     from nightgate_training.tables import open_table
     from nightgate_training.tables.arrays import to_array
-    from nightgate_training.tables.writing import ahead, open_output
+    from nightgate_training.tables.writing import open_output
 
     table = open_table(arguments.data, table_flags.read_options(arguments))
     integers = set(map(table.require, arguments.int64))

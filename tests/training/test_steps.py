@@ -10,7 +10,7 @@ from nightgate_core.schema import Column, Schema
 from nightgate_training.features import Features, Scaling
 from nightgate_training.learning.block import AVERAGE, Block
 from nightgate_training.learning.checkpoint import Checkpoint, load_checkpoint
-from nightgate_training.learning.networks import Linear, dropped_out
+from nightgate_training.learning.networks import Dense, Linear, dropped_out
 from nightgate_training.learning.optimizers import moving_average
 from nightgate_training.recipe import choose_recipe
 from nightgate_training.schedule import Course, after_evaluation, rates
@@ -47,6 +47,22 @@ def test_a_block_takes_the_steps_that_keras_takes(name):
     assert np.abs(weights.numpy()).max() > 0.01
     np.testing.assert_allclose(state[0], weights.numpy(), atol=1e-5)
     np.testing.assert_allclose(state[AVERAGE], average, atol=1e-5)
+
+
+def test_a_step_of_a_deep_network_follows_tensorflows_own_gradient():
+    learning = Learning(
+        label=("y",), model="dnn", hidden_units=(7, 4), optimizer="sgd", batch_size=16, sync_steps=1
+    )
+    settings = choose_recipe(learning, FEATURES, 1000, 1)
+    block = Block(Dense(FEATURES, settings), settings, workers=1)
+    rows = np.random.default_rng(0).random(block.rows_shape, np.float32)
+    start = block.initial_state(block.initial_weights())
+    state, _ = block.run(start, rows, np.ones(1, np.float32), [0, 1, 0])
+
+    with tf.GradientTape() as tape:
+        tape.watch(flat := tf.constant(start[0]))
+        loss = block.loss(block.network(block.unpack(flat), rows[0, :, :3], None), rows[0])
+    np.testing.assert_allclose(start[0] - state[0], tape.gradient(loss, flat), atol=1e-5)
 
 
 def test_the_moving_average_follows_the_worked_example():

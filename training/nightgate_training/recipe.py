@@ -53,7 +53,7 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
     exact = learning.max_steps or math.ceil((learning.epochs or 0) * rows / batch_size)
     is_auto = learning.model == "auto"
     steps = exact or _most_steps(rows, batch_size, is_auto=is_auto)
-    # The others wait while the chief evaluates, so more workers do more between evaluations.
+    # Only the chief evaluates, so more workers do more between evaluations.
     between = max(min(rows, _MAX_EVALUATION_ROWS * workers) // batch_size, _MIN_EVALUATION_STEPS)
     # Workers drift apart between exchanges, which a short run has no time to make up for.
     exchanges = _MIN_AUTO_EXCHANGES if is_auto and workers > 1 else 16

@@ -17,6 +17,7 @@ from nightgate_training.cluster.loopback import confine_to_loopback
 from nightgate_training.learning.block import FIRST_SLOT, Block
 from nightgate_training.learning.optimizers import Tensor
 from nightgate_training.plan import Plan
+from nightgate_training.prefetch import ahead
 from nightgate_training.schedule import rates
 from nightgate_training.spool import RowStream
 
@@ -49,7 +50,7 @@ class Alone:
     def advance(self, first: int, end: int, falls: int) -> float:
         """Runs these steps on every worker, and returns a mean training loss."""
         losses = []
-        for arguments in self._feed.blocks(first, end, falls):
+        for arguments in ahead(self._feed.blocks(first, end, falls)):
             self._state, loss = self._block.run(self._state, *arguments)
             self._exchange()
             losses.append(float(loss))

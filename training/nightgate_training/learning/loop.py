@@ -5,20 +5,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
-import numpy as np
+from msgspec.structs import replace
 
-from nightgate_core.errors import NightgateError
 from nightgate_core.tensors import Array
 from nightgate_training.learning.block import AVERAGE, Block
 from nightgate_training.learning.checkpoint import Checkpoint
 from nightgate_training.learning.drivers import Driver
-from nightgate_training.learning.summaries import Summaries
+from nightgate_training.learning.evaluation import Evaluations, epochs, require_finite
 from nightgate_training.plan import Plan
-from nightgate_training.schedule import Course, after_evaluation, rates
 
 _BLOCKS_AT_ONCE = 8  # Between chances to save a checkpoint.
-_REPORT_SECONDS = 5
 _MAX_LUCK, _LUCK_OF_ONE_ROW = 0.01, 0.3  # As shares of the loss.
 
 
@@ -31,43 +27,28 @@ def fit(
     tell: Callable[[str], None],
 ) -> tuple[Array, dict[str, float]]:
     """The weights to export, and figures about the run. `tell("")` is a sign of progress."""
-    recipe, course, best = plan.recipe, start.course, start.best_weights
-    summaries = Summaries(Path(plan.summaries))
+    recipe, step = plan.recipe, start.course.step
+    judged = Evaluations(plan, block, start, validation, tell)
     driver.start(start.state)
-    saved = reported = time.monotonic()
-    meter, loss = _Meter(recipe.batch_size), math.inf
-    while course.step < recipe.steps and not course.stalled:
-        due = min(
-            (course.step // recipe.evaluation_steps + 1) * recipe.evaluation_steps, recipe.steps
-        )
-        end = min(course.step + _BLOCKS_AT_ONCE * recipe.sync_steps, due)
-        training_loss = driver.advance(course.step, end, course.falls)
-        course = msgspec.structs.replace(course, step=end)
-        _require_finite(training_loss, plan, course)
-        line = ""
-        if end == due:
-            weights = driver.state()[AVERAGE]
-            loss = float(block.loss(block.outputs(weights, validation), validation))
-            _require_finite(loss, plan, course)
-            rate = float(rates(recipe, np.array([end - 1]), course.falls)[0])
-            scalars = {"loss/training": training_loss, "loss/validation": loss}
-            summaries.write(end, scalars | {"learning_rate": rate})
-            course = after_evaluation(course, recipe, loss)
-            best = weights.copy() if course.best_step == end else best
-            if time.monotonic() - reported > _REPORT_SECONDS:
-                reported = time.monotonic()
-                line = (
-                    f"Step {end:,} (epoch {_epochs(plan, end):.1f}): training loss "
-                    f"{training_loss:.4g}, validation loss {loss:.4g}, rate {rate:.2g}."
-                )
+    meter, saved = _Meter(recipe.batch_size), time.monotonic()
+    while step < recipe.steps and not judged.course.stalled:
+        due = min((step // recipe.evaluation_steps + 1) * recipe.evaluation_steps, recipe.steps)
+        first, step = step, min(step + _BLOCKS_AT_ONCE * recipe.sync_steps, due)
+        training_loss = driver.advance(first, step, judged.course.falls)
+        require_finite(training_loss, plan, step)
+        if step == due:
+            judged.begin(step, driver.state()[AVERAGE], training_loss)
         if time.monotonic() - saved >= plan.checkpoint_seconds:
-            Checkpoint(course, driver.state(), best).save(Path(plan.checkpoint), plan.fingerprint)
+            judged.settle()
+            checkpoint = Checkpoint(replace(judged.course, step=step), driver.state(), judged.best)
+            checkpoint.save(Path(plan.checkpoint), plan.fingerprint)
             saved = time.monotonic()
-        meter.reach(end)
-        tell(line)
+        meter.reach(step)
+        tell("")
 
-    last = driver.state()[AVERAGE]
-    loss = float(block.loss(block.outputs(last, validation), validation))
+    judged.settle()
+    course, best, last = judged.course, judged.best, driver.state()[AVERAGE]
+    loss = judged.loss(last)
     # Where more steps do no harm, a slightly better score earlier on is the validation rows' luck.
     prefers_last = recipe.model == "linear" or not recipe.stops_early
     kept_step, kept_loss = course.best_step, course.best_loss
@@ -75,7 +56,7 @@ def fit(
     if prefers_last and loss <= course.best_loss * (1 + luck):
         best, kept_step, kept_loss = last, course.step, loss
     tell(
-        f"Trained for {course.step:,} steps ({_epochs(plan, course.step):.1f} epochs). "
+        f"Trained for {course.step:,} steps ({epochs(plan, course.step):.1f} epochs). "
         f"Keeping the weights of step {kept_step:,}, with validation loss {kept_loss:.4g}."
     )
     report = {"steps": course.step, "kept_step": kept_step, "validation_loss": kept_loss}
@@ -96,18 +77,3 @@ class _Meter:
             self.examples_per_second = examples / (time.monotonic() - self._first[1])
         else:
             self._first = step, time.monotonic()
-
-
-def _epochs(plan: Plan, step: int) -> float:
-    return step * plan.recipe.batch_size / plan.spool.training_rows
-
-
-def _require_finite(loss: float, plan: Plan, course: Course) -> None:
-    if not math.isfinite(loss):
-        recipe = plan.recipe
-        other_cause = ", or the model may divide by zero" if ":" in recipe.model else ""
-        raise NightgateError(
-            f"The loss became {loss} by step {course.step:,}. The inputs are all finite, so the "
-            f"rate of {recipe.learning_rate:g} is too high for {recipe.optimizer}{other_cause}. "
-            "Lower --learning-rate."
-        )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from nightgate_core.tensors import Array
 from nightgate_training.features import Features
@@ -118,9 +119,8 @@ class Linear(Network):
     ) -> Tensor:
         outputs = weights[OUTPUT_BIAS]
         if self.features.numbers:
-            outputs = _dense(
-                weights, "output", joined(self.number_inputs(weights, numbers, training))
-            )
+            inputs = joined(self.number_inputs(weights, numbers, training))
+            outputs = _dense(weights, "output", inputs, training)
         if self.features.ids:
             outputs += tf.reduce_sum(tf.gather(weights[EMBEDDINGS], ids), axis=1)
         return outputs
@@ -153,14 +153,35 @@ class Dense(Network):
     ) -> Tensor:
         values = self.inputs(weights, numbers, ids, training)
         for salt, name in enumerate(self._layers):
-            values = tf.nn.relu(_dense(weights, name, values))
+            values = tf.nn.relu(_dense(weights, name, values, training))
             if training and self.dropout:
                 values = dropped_out(values, self.dropout, training.seed, salt)
-        return _dense(weights, "output", values)
+        return _dense(weights, "output", values, training)
 
 
-def _dense(weights: Weights, name: str, values: Tensor) -> Tensor:
-    return tf.nn.bias_add(tf.matmul(values, weights[f"{name}/kernel"]), weights[f"{name}/bias"])
+def _dense(weights: Weights, name: str, values: Tensor, training: Pass | None) -> Tensor:
+    product = (_trained_product if training else tf.matmul)(values, weights[f"{name}/kernel"])
+    return tf.nn.bias_add(product, weights[f"{name}/bias"])
+
+
+@tf.custom_gradient  # type: ignore[untyped-decorator]
+def _trained_product(values: Tensor, kernel: Tensor) -> Tensor:
+    """XLA has no quick kernel for a transposed left side, so the narrower side is really turned."""
+
+    def across(left: Tensor, right: Tensor) -> Tensor:
+        return tf.matmul(_unfused(tf.transpose(left)), right)
+
+    def gradients(above: Tensor) -> tuple[Tensor, Tensor]:
+        below = tf.matmul(above, kernel, transpose_b=True)
+        if kernel.shape[0] < kernel.shape[1]:
+            return below, across(values, above)
+        return below, tf.transpose(_unfused(across(above, values)))
+
+    return tf.matmul(values, kernel), gradients
+
+
+def _unfused(tensor: Tensor) -> Tensor:
+    return gen_xla_ops.xla_optimization_barrier([tensor])[0]
 
 
 def joined(parts: list[Tensor]) -> Tensor:

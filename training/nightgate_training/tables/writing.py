@@ -6,16 +6,13 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import IO, cast
 
 import polars as pl
 
 from nightgate_core.errors import InputError
 from nightgate_core.files import replacing
-
-T = TypeVar("T")
 
 _GZIP_LEVEL = 3  # Three times the speed of the default, for a tenth more bytes.
 _FORMULA = r"^[-+=@\t\r](?s:.)"
@@ -50,15 +47,6 @@ def open_output(path: Path | None, inputs: Sequence[Path]) -> Iterator[IO[bytes]
             packed = gzip.GzipFile("", "wb", _GZIP_LEVEL, stream, mtime=0)
             stream = cast(IO[bytes], stack.enter_context(packed))
         yield stream
-
-
-def ahead(items: Iterator[T]) -> Iterator[T]:
-    """Another thread makes the next item while the caller works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
 
 
 def as_csv(frame: pl.DataFrame) -> bytes:
