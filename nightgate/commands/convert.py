@@ -28,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
     import numpy as np
 
     from nightgate_core.examples import encode_examples
@@ -57,8 +59,8 @@ def run(arguments: argparse.Namespace) -> int:
     def encoded(columns: Tensors) -> tuple[Tensors, bytes]:
         return columns, frame(*encode_examples(columns, integers))
 
-    with open_output(arguments.output, table.files) as output:
-        for columns, records in ahead(map(encoded, ahead(map(arrays, batches)))):
+    with open_output(arguments.output, table.files) as output, ThreadPoolExecutor(2) as threads:
+        for columns, records in ahead(map(encoded, ahead(map(arrays, batches), threads)), threads):
             output.write(records)
             rows += row_count(columns) or 0
             for name in (name for name, kind in features.items() if kind == "float"):

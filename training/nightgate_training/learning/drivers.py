@@ -5,6 +5,7 @@ combined. Only the chief ever makes an initial state.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class Alone:
     def __init__(self, block: Block, feed: Feed) -> None:
         self._block, self._feed = block, feed
         self._state: Tensor = None
+        self._reader = ThreadPoolExecutor(1)  # Always the same: each new thread fills a new heap.
 
     def start(self, state: Array) -> None:
         self._state = tf.constant(state)
@@ -50,7 +52,7 @@ class Alone:
     def advance(self, first: int, end: int, falls: int) -> float:
         """Runs these steps on every worker, and returns a mean training loss."""
         losses = []
-        for arguments in ahead(self._feed.blocks(first, end, falls)):
+        for arguments in ahead(self._feed.blocks(first, end, falls), self._reader):
             self._state, loss = self._block.run(self._state, *arguments)
             self._exchange()
             losses.append(float(loss))
