@@ -3,6 +3,7 @@
 import os
 import queue
 import signal
+import time
 
 import grpc
 import pytest
@@ -24,11 +25,11 @@ def stubs(usual_server):
         yield stubs
 
 
-def stream(stubs, messages):
-    call = stubs.channel.stream_stream(
+def stream(channel, messages):
+    call = channel.stream_stream(
         STREAM, lambda message: message.SerializeToString(), gate_pb2.PredictReply.FromString
     )
-    return call(messages, 20)
+    return call(messages, 120)
 
 
 def test_an_unknown_method_or_health_name_is_refused(stubs):
@@ -53,7 +54,7 @@ def test_a_compressed_message_is_read(stubs):
 
 def test_a_stream_answers_each_message_before_the_next_is_sent(stubs):
     waiting = queue.SimpleQueue()
-    replies = stream(stubs, iter(waiting.get, None))
+    replies = stream(stubs.channel, iter(waiting.get, None))
     for burst in (1, 40, 1, 3):
         for value in range(burst):
             waiting.put(predict_request("echo", x=[float(value)]))
@@ -61,14 +62,39 @@ def test_a_stream_answers_each_message_before_the_next_is_sent(stubs):
         assert answered == list(range(burst))
     waiting.put(None)
     assert list(replies) == [] and replies.code() == grpc.StatusCode.OK
-    assert list(stream(stubs, iter(()))) == []
+    assert list(stream(stubs.channel, iter(()))) == []
 
 
 def test_a_stream_may_begin_with_replies_that_are_ready_together(stubs):
     messages = [predict_request("slow", x=[5e4]), predict_request("nothing", x=[1.0])]
     for _ in range(3):
-        replies = stream(stubs, iter(messages))
+        replies = stream(stubs.channel, iter(messages))
         assert [reply.WhichOneof("result") for reply in replies] == ["response", "error"]
+
+
+def test_a_stream_stops_reading_from_a_caller_who_does_not(zoo):
+    message, sent = predict_request("echo", x=[1.5] * 100_000), []
+
+    def messages():
+        for number in range(500):
+            sent.append(number)
+            yield message
+
+    def has_stalled():
+        before = len(sent)
+        time.sleep(0.5)
+        return 0 < before == len(sent)
+
+    # With its probe on, gRPC's own windows grow to hold hundreds of these.
+    flags = ("--max-request-bytes=1000000", "--grpc_channel_arguments=grpc.http2.bdp_probe=0")
+    with (
+        Server(zoo / "echo", *flags) as server,
+        grpc.insecure_channel(server.grpc_address, [("grpc.http2.bdp_probe", 0)]) as channel,
+    ):
+        replies = stream(channel, messages())
+        eventually(has_stalled)
+        assert len(sent) < 50
+        assert sum(reply.HasField("response") for reply in replies) == 500
 
 
 def test_a_stop_answers_every_call_that_is_waiting(zoo):
@@ -90,7 +116,7 @@ def test_cancelled_calls_are_not_run_and_do_not_hold_up_a_stop(zoo):
                 waiting.put(message)
             calls = [stubs.prediction.Predict.future(message) for _ in range(250)]
             watch = health_pb2_grpc.HealthStub(stubs.channel).Watch(health_pb2.HealthCheckRequest())
-            replies = stream(stubs, iter(waiting.get, None))
+            replies = stream(stubs.channel, iter(waiting.get, None))
             next(watch)
             eventually(lambda: any(call.done() for call in calls))
             for call in (*calls, watch, replies):
