@@ -38,6 +38,9 @@ class Call:
     meter: Meter
     request_id: str
 
+    def abandon(self) -> None:
+        self.deadline = 0.0
+
     def is_late(self, now: float) -> bool:
         """Whether it should no longer be started."""
         return self.deadline < now or self.start_by < now

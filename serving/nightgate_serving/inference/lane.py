@@ -94,10 +94,10 @@ class Lane:
         self._queued_bytes += call.bytes
         if is_busy or self._is_scheduled:
             return
-        self._is_scheduled = True
         if (call.rows or 0) >= _ENOUGH_ROWS:
             self._flush()  # While its values are still in the processor's cache.
         else:
+            self._is_scheduled = True
             self._loop.call_soon(self._flush)
 
     def _note(self, habit: Habit, requests: int) -> None:

@@ -90,7 +90,8 @@ class Connection(asyncio.Protocol):
         self._stop_reading()
         self._answering = None
         if self.call:
-            self.call.deadline, self.call = 0.0, None
+            self.call.abandon()
+            self.call = None
 
     def data_received(self, data: bytes) -> None:
         if self._is_idle:

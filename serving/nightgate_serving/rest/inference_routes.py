@@ -45,7 +45,7 @@ class HttpCall(Call):
         self.connection.reply(OK, self.headers, answer)
 
     def fail(self, error: StatusError) -> None:
-        self.deadline = 0.0
+        self.abandon()
         if self.connection.call is self:
             self.connection.reply_error(error)
 

@@ -51,9 +51,6 @@ class RpcCall(Call):
         self.meter.failed(error, self.request_id)
         self.succeed(error)
 
-    def abandon(self) -> None:
-        self.deadline = 0.0
-
 
 def version_of(spec: pb.ModelSpec) -> int | None:
     return spec.version.value if spec.HasField("version") else None
