@@ -1,14 +1,24 @@
 PYTHON ?= python3
-BIN := .venv/bin
-READY := .venv/.installed
+VENV ?= .venv
+PINS ?= --constraint constraints.txt
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check $(PINS)
 
-.PHONY: demo test lint format bench stubs
+.PHONY: demo test test-newest lint format bench stubs
 
 demo: $(READY)
 	$(BIN)/nightgate demo
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The server uses a private layer of grpcio, so this also tries the series beyond our bound.
+test-newest:
+	rm -rf .venv-newest
+	$(MAKE) VENV=.venv-newest PINS= .venv-newest/.installed
+	.venv-newest/bin/pip install --quiet --upgrade grpcio grpcio-health-checking grpcio-reflection
+	.venv-newest/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -20,7 +30,7 @@ format: $(READY)
 	$(BIN)/ruff format
 
 bench: $(READY)
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
+	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks.serving
 
 stubs: $(READY)
@@ -29,6 +39,6 @@ stubs: $(READY)
 		--descriptor_set_out=clients/python/nightgate_client/protos.binpb proto/nightgate_proto/*.proto
 
 $(READY): pyproject.toml clients/python/pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]' --editable clients/python
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable '.[dev]' --editable clients/python
 	touch $@

@@ -45,6 +45,28 @@ def test_a_local_cluster_restarts_and_ends_as_an_unbroken_run_does(start, data, 
     assert not (base / CHECKPOINT).exists()
 
 
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [
+        ("raise AttributeError('NumPy is too new')", "AttributeError: NumPy is too new"),
+        (
+            "try:\n import absent_library\nexcept ImportError:\n raise ImportError('See\\nsite')",
+            "No module named 'absent_library'",
+        ),
+        ("import os; os.kill(os.getpid(), 4)", "Illegal instruction"),
+    ],
+)
+def test_a_task_that_cannot_import_tensorflow_says_why_and_is_not_restarted(
+    start, tmp_path, fault, named
+):
+    # TensorFlow imports this package, and the parent process does not.
+    (tmp_path / "absl.py").write_text(fault)
+    job = start(env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert job.process.wait(60) == 1
+    assert "could not import TensorFlow" in job.log and named in job.log
+    assert "Restarting" not in job.log and "resumes" not in job.log
+
+
 def test_a_killed_run_leaves_no_process_or_lock_and_the_same_command_resumes(start, data, base):
     flags = ("--max-steps", 10_000, *WATCHFUL)
     job = start(*flags)

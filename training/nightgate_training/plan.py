@@ -63,9 +63,9 @@ class Trained(Struct, tag=True):
 
 class Failure(Struct, tag=True):
     text: str
-    # The input or the model would fail again on a restart. "task" is one that died or froze, and
-    # "cluster" is what the others then meet.
-    blame: Literal["input", "model", "task", "cluster"]
+    # The input, the model or the installation would fail again on a restart. "task" is one that
+    # died or froze, and "cluster" is what the others then meet.
+    blame: Literal["input", "model", "installation", "task", "cluster"]
 
 
 class Finish(Struct, tag=True):

@@ -25,6 +25,7 @@ from nightgate_training.progress import say
 from nightgate_training.settings import Running
 
 _SUSPECT_SECONDS = 6 * HEARTBEAT_SECONDS
+_LASTING = ("input", "model", "installation")  # Starting the job again would not help.
 
 
 class TaskLost(NightgateError):
@@ -134,17 +135,17 @@ class Crew:
 
     def _cause(self, task: Task, event: Failure | LinkLost) -> NightgateError:
         """Losing one task makes the others fail too, and their reports may arrive first."""
-        events = [(task, event)]
+        events = [(task, self._explained(task, event))]
         deadline = time.monotonic() + 2 * HEARTBEAT_SECONDS
         while (left := deadline - time.monotonic()) > 0:
-            if isinstance(last := events[-1][1], Failure) and last.blame in ("input", "model"):
+            if isinstance(last := events[-1][1], Failure) and last.blame in _LASTING:
                 return (InputError if last.blame == "input" else NightgateError)(last.text)
             try:
                 task, later = self._events.get(timeout=left)
             except queue.Empty:
                 break
             if isinstance(later, Failure | LinkLost):
-                events.append((task, later))
+                events.append((task, self._explained(task, later)))
         reports = dict(reversed(events))  # The first from each task.
         for task, link in self._links.items():
             is_quiet = link.silent_seconds > _SUSPECT_SECONDS and task not in self._loading
@@ -154,9 +155,13 @@ class Crew:
             if isinstance(event, Failure) and event.blame == "task" and reports[task] is event:
                 return TaskLost(event.text)
             if isinstance(event, LinkLost) and reports[task] is event:
-                process = self._processes.get(task)
-                return TaskLost(f"{task} {process.ending() if process else event}.")
+                return TaskLost(f"{task} {event}.")
         return TaskLost(next(event.text for _, event in events if isinstance(event, Failure)))
+
+    def _explained(self, task: Task, event: Failure | LinkLost) -> Failure | LinkLost:
+        if isinstance(event, LinkLost) and (process := self._processes.get(task)):
+            return process.failure(task, was_ready=task not in self._loading)
+        return event
 
     def _silence(self, task: Task) -> str:
         seconds = self._links[task].silent_seconds

@@ -40,7 +40,7 @@ def _relay(
         link.listen(partial(lambda link, message: events.put((link, message)), link))
     # The chief sends no heartbeat while it waits for the other tasks.
     chief_limit, own_limit = running.startup_timeout * 2 + 10, running.startup_timeout
-    is_watching = True
+    is_watching, is_ready = True, False
     while True:
         if chief.silent_seconds > chief_limit:
             raise NightgateError(
@@ -55,9 +55,9 @@ def _relay(
             continue
         if link is not chief:
             if isinstance(message, Ready):
-                own_limit = running.heartbeat_timeout
+                own_limit, is_ready = running.heartbeat_timeout, True
             if isinstance(message, LinkLost):
-                message, is_watching = Failure(f"{task} {process.ending()}.", "task"), False
+                message, is_watching = process.failure(task, was_ready=is_ready), False
             chief.send(message)
         elif isinstance(message, Rows):
             rows = np.frombuffer(message.content, np.float32).reshape(-1, message.width)

@@ -6,13 +6,16 @@ that its parent can kill.
 
 import contextlib
 import os
+import shlex
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 
+from nightgate_training.cluster.layout import Task
 from nightgate_training.cluster.link import Link
+from nightgate_training.plan import Failure
 
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "GRPC_VERBOSITY": "ERROR", "TF_ENABLE_ONEDNN_OPTS": "0"}
 _PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
@@ -39,18 +42,29 @@ class TaskProcess:
             )
         self.link = Link(ours)
 
-    def ending(self) -> str:
-        """Completes a sentence about a process whose link was lost."""
+    def failure(self, task: Task, *, was_ready: bool) -> Failure:
+        """Says why the process ended. Call it once the link is lost.
+
+        A process that ends by itself while it imports TensorFlow would do so again, so that is
+        blamed on the installation and is not retried.
+        """
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         code = self._process.returncode
         if code == -signal.SIGKILL:
-            return "was killed, by someone or for lack of memory"
+            return Failure(f"{task} was killed, by someone or for lack of memory.", "task")
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2000, 0))
         lines = self._log.read().decode(errors="replace").splitlines()
         words = [line for line in lines if line.strip() and not line.startswith((" ", "***"))]
         cause = f"exit code {code}" if not code or code > 0 else signal.strsignal(-code)
-        return f"ended ({cause})" + (f", after: {words[-1][:400]}" if words else "")
+        ending = f"ended ({cause})" + (f", after: {words[-1][:400].rstrip('.')}" if words else "")
+        if was_ready or code == -signal.SIGTERM:
+            return Failure(f"{task} {ending}.", "task")
+        text = (
+            f"{task} could not import TensorFlow. It {ending}. Check the installation with: "
+            f'{shlex.quote(sys.executable)} -c "import tensorflow"'
+        )
+        return Failure(text, "installation")
 
     def kill(self) -> None:
         self._process.kill()

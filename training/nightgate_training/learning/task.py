@@ -42,10 +42,15 @@ def main() -> None:
 
     link.listen(deliver)
 
-    with _quick_imports():
-        import tensorflow as tf
+    try:
+        with _quick_imports():
+            import tensorflow as tf
 
-    from nightgate_training.learning.duties import perform
+        from nightgate_training.learning.duties import perform
+    except Exception as error:
+        # The parent quotes the last line. TensorFlow's own last line is a link to its web site.
+        cause = error.__context__ or error
+        sys.exit(" ".join(f"{type(cause).__name__}: {cause}".split()))
 
     link.send(Ready())
     start = starts.get()
