@@ -44,7 +44,7 @@ def copy_to_keras(folder):
     import keras
     import tensorflow as tf
 
-    from nightgate_training.features import FEATURES_FILE
+    from nightgate_training.features.encoding import FEATURES_FILE
 
     version = folder / "model/1"
     (folder / "features.json").write_bytes((version / FEATURES_FILE).read_bytes())
@@ -113,7 +113,7 @@ def compare_predict(folder):
 
 
 def compare_convert(folder):
-    from nightgate_core.tfrecord import read_records
+    from nightgate_core.data.tfrecord import read_records
     from nightgate_proto.tensor_pb2 import Example
 
     with (folder / "ours.tfrecord").open("rb") as a, (folder / "usual.tfrecord").open("rb") as b:

@@ -22,7 +22,7 @@ from benchmarks.drill.report import Tally, print_table
 from benchmarks.drill.stages import around_the_switch
 from benchmarks.drill.tables import night_and_traffic
 from nightgate_core.errors import EXIT_REFUSED
-from nightgate_core.store import Store
+from nightgate_core.versions.store import Store
 from tests.support.command import eventually, nightgate
 from tests.support.server import Server
 

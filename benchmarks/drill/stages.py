@@ -4,19 +4,19 @@ import asyncio
 import itertools
 import shutil
 
-from nightgate_core import controls
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.errors import StatusError
 from nightgate_core.gate.interface import Callers, breaking_changes
-from nightgate_core.gate.replay import Match
-from nightgate_core.limits import Limits
-from nightgate_core.manifest import content_digest, read_manifest
-from nightgate_core.publishing import publish
-from nightgate_core.runtime import DEFAULT_SIGNATURE
-from nightgate_core.store import Store
-from nightgate_serving.checker.checker import Checker, Trial
-from nightgate_serving.messages import Piece
-from nightgate_serving.sample import SeenRows
-from nightgate_serving.settings import Settings
+from nightgate_core.gate.replay import ReplayContext
+from nightgate_core.publishing.publish import publish
+from nightgate_core.versions import controls
+from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.manifest import content_digest, read_manifest
+from nightgate_core.versions.store import Store
+from nightgate_serving.checker.checker import Checker, ReplayRequest
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.ipc.messages import SampledRows
+from nightgate_serving.monitoring.sample import SeenRows
 
 REPLAYED_ROWS = 2000  # As many as a server keeps.
 
@@ -70,13 +70,13 @@ class Stages:
         interfaces = [(await checker.inspect(v)).interfaces[DEFAULT_SIGNATURE] for v in (old, new)]
         if changes := list(breaking_changes(*interfaces, Callers())):
             return "before switching", "; ".join(changes)
-        match = Match("the incumbent", Limits())
+        match = ReplayContext("the incumbent", Limits())
         match = match.informed_by(read_manifest(new), read_manifest(old), content_digest(old))
         seen = SeenRows()
 
         def trial(rows):
-            piece = Piece(DEFAULT_SIGNATURE, rows.columns)
-            return Trial(new, old, match, [piece.only(seen.admit(piece))], [])
+            piece = SampledRows(DEFAULT_SIGNATURE, rows.columns)
+            return ReplayRequest(new, old, match, [piece.only(seen.admit(piece))], [])
 
         earlier = trial(before)
         if objection := _objection("before switching", await checker.replay(earlier, False)):

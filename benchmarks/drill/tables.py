@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from nightgate_core.assessment import Evidence
-from nightgate_core.manifest import TableFacts
-from nightgate_core.rows import take
-from nightgate_core.schema import Column, Schema
+from nightgate_core.data.rows import take
+from nightgate_core.data.schema import Column, Schema
+from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.versions.manifest import TableFacts
 
 LABELS = {
     "adult": "income",

@@ -10,13 +10,13 @@ import numpy as np
 from benchmarks.drill.networks import fit
 from benchmarks.drill.report import Tally, print_table
 from benchmarks.drill.tables import night_and_traffic
-from nightgate_core.distribution import describe
+from nightgate_core.data.rows import take
 from nightgate_core.gate.drift import WINDOW_ROWS, DriftWindow
-from nightgate_core.gate.replay import Match, Pairs
+from nightgate_core.gate.replay import Pairs, ReplayContext
 from nightgate_core.gate.rollback import LONG_WINDOW_ROWS, RollbackJudge
-from nightgate_core.limits import Limits
-from nightgate_core.rows import take
-from nightgate_core.sketch import series
+from nightgate_core.statistics.distribution import describe
+from nightgate_core.statistics.sketch import series
+from nightgate_core.versions.limits import Limits
 
 LIFETIMES_IN_DAYS = (1, 1, 1, 1, 3, 1, 1, 1, 1, 3, 30)
 MINUTES_A_DAY = 1440
@@ -51,7 +51,7 @@ class Versions:
 
     def judge(self, earlier_rows):
         """With no manifest, so that no labels vouch for the new version."""
-        judge = RollbackJudge(Match("the previous version", Limits()))
+        judge = RollbackJudge(ReplayContext("the previous version", Limits()))
         judge.judge(self.pairs.only(self.draw(earlier_rows)))
         return judge
 

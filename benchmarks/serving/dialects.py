@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 from google.protobuf import descriptor_pool, message_factory
 
-from nightgate_core.tensors import fill_proto, from_proto
+from nightgate_core.data.tensors import fill_proto, from_proto
 from nightgate_proto import inference_pb2
 
 

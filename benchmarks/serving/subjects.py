@@ -12,9 +12,10 @@ import numpy as np
 import polars as pl
 
 from benchmarks.timing import NIGHTGATE
-from nightgate_core.manifest import read_manifest
-from nightgate_core.packing import PACKED_SIGNATURE, Packing
-from nightgate_core.runtime import DEFAULT_SIGNATURE, Model, RuntimeOptions
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
+from nightgate_core.runtime.model import Model, RuntimeOptions
+from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
+from nightgate_core.versions.manifest import read_manifest
 
 _TRAINING_ROWS = 20_000
 

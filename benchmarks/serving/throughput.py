@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.serving import drivers
 from benchmarks.serving.contenders import BARE, EMPTY, NOT_PEERS, contenders
-from nightgate_core.runtime import Model
+from nightgate_core.runtime.model import Model
 
 _DISTINCT_ROWS = 60_000  # More than the sanity checks remember, so each one costs them work.
 _STREAMED_MESSAGES = 8000

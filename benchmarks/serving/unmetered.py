@@ -3,7 +3,7 @@
 import sys
 
 from nightgate.cli import main
-from nightgate_serving.counters import Histogram
+from nightgate_serving.telemetry.counters import LatencyHistogram
 
-Histogram.add = lambda *_: None
+LatencyHistogram.add = lambda *_: None
 sys.exit(main())

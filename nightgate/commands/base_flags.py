@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nightgate_core.errors import InputError
 
 if TYPE_CHECKING:
-    from nightgate_core.store import Store
+    from nightgate_core.versions.store import Store
 
 
 def add_base_arguments(
@@ -25,7 +25,7 @@ def add_base_arguments(
 
 
 def open_store(arguments: argparse.Namespace) -> "Store":
-    from nightgate_core.store import Store, default_state_dir
+    from nightgate_core.versions.store import Store, default_state_dir
 
     store = Store(arguments.base, arguments.state_dir or default_state_dir())
     if not store.base.is_dir():

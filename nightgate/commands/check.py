@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from nightgate.commands.outcome import print_check
 from nightgate.commands.table_flags import add_evidence_arguments
-from nightgate_core.limits import read_limits
-from nightgate_core.verdict import Finding
+from nightgate_core.versions.limits import read_limits
+from nightgate_core.versions.verdict import Finding
 
 if TYPE_CHECKING:
     from nightgate_core.gate.interface import Interface
-    from nightgate_core.scoring import Scorer
+    from nightgate_core.runtime.scoring import Scorer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from nightgate.commands import saved_models
-    from nightgate_core.assessment import Rival, assess
-    from nightgate_core.scoring import Scorer
+    from nightgate_core.publishing.assessment import Reference, assess
+    from nightgate_core.runtime.scoring import Scorer
 
     path = saved_models.find_model(arguments.model)
     other = saved_models.find_model(arguments.against) if arguments.against else None
@@ -39,8 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     if not isinstance(candidate, Scorer):
         return print_check(candidate, as_json=arguments.json)
     evidence = saved_models.held_out_evidence(candidate, arguments)
-    rivals = [Rival(str(other), other)] if other else []
-    result = assess(path, evidence, rivals, read_limits((other or path).resolve().parent))
+    references = [Reference(str(other), other)] if other else []
+    result = assess(path, evidence, references, read_limits((other or path).resolve().parent))
     if incumbent:
         result.findings.extend(_judge_interface(incumbent, candidate))
     # A comparison that was asked for and could not be made is not a pass.

@@ -32,10 +32,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     import numpy as np
 
-    from nightgate_core.examples import encode_examples
-    from nightgate_core.rows import row_count
-    from nightgate_core.tensors import Tensors
-    from nightgate_core.tfrecord import frame
+    from nightgate_core.data.examples import encode_examples
+    from nightgate_core.data.rows import row_count
+    from nightgate_core.data.tensors import Tensors
+    from nightgate_core.data.tfrecord import frame
     from nightgate_training.prefetch import ahead
     from nightgate_training.tables import open_table
     from nightgate_training.tables.arrays import to_array

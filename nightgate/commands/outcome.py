@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from nightgate_core.errors import EXIT_REFUSED
-from nightgate_core.verdict import Verdict
+from nightgate_core.versions.verdict import Verdict
 
 if TYPE_CHECKING:
-    from nightgate_core.publishing import Outcome
+    from nightgate_core.publishing.publish import Outcome
 
 
 def print_outcome(outcome: "Outcome", *, as_json: bool) -> int:
     """Returns the exit code."""
-    from nightgate_core.store import PRIVATE_FOLDER
+    from nightgate_core.versions.store import PRIVATE_FOLDER
 
     if as_json:
         print(msgspec.json.encode(outcome).decode())

@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from nightgate.commands.saved_models import find_model, open_model
+    from nightgate_training.scoring.model_inputs import ModelInputs
+    from nightgate_training.scoring.predictions import answer_names, score_table
     from nightgate_training.tables import open_table
-    from nightgate_training.tables.model_inputs import ModelInputs
-    from nightgate_training.tables.predictions import answer_names, score_table
     from nightgate_training.tables.writing import as_csv, csv_header, open_output
 
     if arguments.json and not arguments.output:

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from nightgate_core import controls
+    from nightgate_core.versions import controls
 
     store = open_store(arguments)
     number = controls.promote(store, arguments.version, arguments.reason)

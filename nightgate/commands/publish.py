@@ -19,10 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from nightgate.commands import saved_models
-    from nightgate_core.manifest import GRAPH_FILE
-    from nightgate_core.publishing import publish
-    from nightgate_core.scoring import Scorer
-    from nightgate_core.store import Store
+    from nightgate_core.data.schema import GRAPH_FILE
+    from nightgate_core.publishing.publish import publish
+    from nightgate_core.runtime.scoring import Scorer
+    from nightgate_core.versions.store import Store
 
     path, base = saved_models.find_model(arguments.model), arguments.base
     if base.resolve().is_relative_to(path.resolve()) or (base / GRAPH_FILE).exists():

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from nightgate.commands.outcome import print_notes
 from nightgate.commands.table_flags import read_options
-from nightgate_core.assessment import Evidence
-from nightgate_core.completeness import verify
+from nightgate_core.data.schema import GRAPH_FILE
 from nightgate_core.errors import Code, InputError, StatusError
-from nightgate_core.manifest import GRAPH_FILE
-from nightgate_core.probes import judge_probes
-from nightgate_core.scoring import Scorer
-from nightgate_core.store import Store
-from nightgate_core.verdict import Finding, Verdict
+from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.runtime.probes import judge_probes
+from nightgate_core.runtime.scoring import Scorer
+from nightgate_core.versions.completeness import verify
+from nightgate_core.versions.store import Store
+from nightgate_core.versions.verdict import Finding, Verdict
+from nightgate_training.scoring.held_out import Labelling, read_evidence
+from nightgate_training.scoring.model_inputs import ModelInputs
 from nightgate_training.tables import open_table
-from nightgate_training.tables.held_out import Labelling, read_evidence
-from nightgate_training.tables.model_inputs import ModelInputs
 
 _PARTS = (GRAPH_FILE, f"{GRAPH_FILE}txt", "variables")
 

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from nightgate.cli import version_line
-from nightgate_serving.flags import add_flags
+from nightgate_serving.config.flags import add_flags
 
 add_arguments = add_flags
 
@@ -14,9 +14,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(version_line())
         return 0
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a pool in each process.
-    from nightgate_serving import logs
-    from nightgate_serving.from_flags import notices, settings_from
+    from nightgate_serving.config.from_flags import notices, settings_from
     from nightgate_serving.processes.master import serve
+    from nightgate_serving.telemetry import logs
 
     settings = settings_from(arguments)
     logs.configure(as_json=settings.json_logs)

@@ -8,7 +8,7 @@ from nightgate.commands.base_flags import add_base_arguments, open_store
 from nightgate_core.printable import printable
 
 if TYPE_CHECKING:
-    from nightgate_core.history import History
+    from nightgate_core.versions.history import History
 
 _LISTED_VERSIONS = 10
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import msgspec
 
-    from nightgate_core.history import read_history
+    from nightgate_core.versions.history import read_history
 
     history = read_history(open_store(arguments), None if arguments.all else _LISTED_VERSIONS)
     if arguments.json:
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _lines(history: "History") -> list[str]:
-    from nightgate_core.history import headline
+    from nightgate_core.versions.history import headline
 
     newest = next(((entry.version, entry.verdict) for entry in history.versions), None)
     summary = headline(history.live_version, history.pinned_version, newest)

@@ -3,7 +3,7 @@
 import argparse
 from typing import cast, get_args
 
-from nightgate_training.read_options import Kind, ReadOptions
+from nightgate_training.config.read_options import Kind, ReadOptions
 
 DATA_HELP = "CSV, TSV, Parquet, JSON Lines or TFRecord: files, directories or globs"
 

@@ -13,7 +13,7 @@ from nightgate.commands.table_flags import (
     add_read_arguments,
     comma_separated,
 )
-from nightgate_training.settings import KEYS, OptimizerName, ScheduleName, load_settings
+from nightgate_training.config.settings import KEYS, OptimizerName, ScheduleName, load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -91,7 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
         flags["type"] = dict(flags["type"])
     settings = load_settings(flags, arguments.config)
 
-    from nightgate_training.job import run_job
+    from nightgate_training.job.run import run_job
 
     # Unwinding stops the task processes and removes what was staged.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

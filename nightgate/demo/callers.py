@@ -12,7 +12,7 @@ import grpc
 import numpy as np
 
 from nightgate.demo.customers import NUMBERS, Row, draw_customer
-from nightgate_core.tensors import fill_proto
+from nightgate_core.data.tensors import fill_proto
 from nightgate_proto import inference_pb2 as pb
 
 Answer = tuple[int, float]  # The version that answered, and the chance that the customer leaves.
@@ -21,7 +21,7 @@ _PAUSE_SECONDS = 0.01
 _TIMEOUT_SECONDS = 20
 
 
-class Callers:
+class DemoTraffic:
     def __init__(self, model: str, grpc_port: int, http_port: int) -> None:
         self._model, self._http_port = model, http_port
         channel = grpc.insecure_channel(f"127.0.0.1:{grpc_port}", [("grpc.enable_http_proxy", 0)])

@@ -20,7 +20,7 @@ from nightgate_core.errors import EXIT_REFUSED, NightgateError
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
-from nightgate.demo.callers import Callers
+from nightgate.demo.callers import DemoTraffic
 from nightgate.demo.customers import LABEL, Row, write_table
 
 _MODEL = "churn"
@@ -48,7 +48,7 @@ def tell_story(*, keep: bool) -> None:
         serve = ("serve", "models", "--port", str(grpc_port), "--rest_api_port", str(http_port))
         _step("2. Serve it, and call it over both protocols", *serve)
         with _running("nightgate", *serve, "--state-dir", "state") as server:
-            callers = Callers(_MODEL, grpc_port, http_port)
+            callers = DemoTraffic(_MODEL, grpc_port, http_port)
             _call_once(callers)
             callers.start()
             _retrain(callers)
@@ -70,7 +70,7 @@ def _train(rows: int) -> int:
     return int(outcome["version"])
 
 
-def _call_once(callers: Callers) -> None:
+def _call_once(callers: DemoTraffic) -> None:
     _wait_for(lambda: callers.sanity()["live_version"], "the server to start")
     _say(json.dumps(_CUSTOMER))
     for protocol, call in (("HTTP", callers.over_http), ("gRPC", callers.over_grpc)):
@@ -78,14 +78,14 @@ def _call_once(callers: Callers) -> None:
         _say(f"{protocol}: version {version} gives a {risk:.1%} chance of leaving.")
 
 
-def _retrain(callers: Callers) -> None:
+def _retrain(callers: DemoTraffic) -> None:
     _step("3. Retrain on 10,000 customers while both callers keep calling", *_TRAIN)
     version = _train(10_000)
     _wait_for(lambda: callers.answers[version], f"version {version} to go live")
     _say(f"The server swapped to version {version} by itself.")
 
 
-def _drop_in_a_collapsed_model(callers: Callers) -> None:
+def _drop_in_a_collapsed_model(callers: DemoTraffic) -> None:
     publish = ("publish", "collapsed", _BASE, "--data", "customers.csv", "--label", LABEL)
     _step(
         "4. A retrain collapses: it loads without error, and predicts 0.00003 for everyone",
@@ -111,7 +111,7 @@ def _drop_in_a_collapsed_model(callers: Callers) -> None:
         raise NightgateError("The collapsed model answered a caller.")
 
 
-def _sum_up(callers: Callers) -> None:
+def _sum_up(callers: DemoTraffic) -> None:
     answers = " and ".join(f"{n:,} by version {v}" for v, n in sorted(callers.answers.items()))
     print(f"\nCalls answered: {answers}. Calls failed: {callers.failures}.")
     if callers.failures:

@@ -1,7 +1,7 @@
 """The one place where a failure becomes a status, so that the two protocols cannot disagree."""
 
 from nightgate_core.errors import Code, StatusError
-from nightgate_serving import logs
+from nightgate_serving.telemetry import logs
 
 _HTTP = {
     Code.INVALID_ARGUMENT: 400,

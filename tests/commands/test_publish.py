@@ -4,8 +4,8 @@ import shutil
 import polars as pl
 import pytest
 
-from nightgate_core.completeness import verify
-from nightgate_core.store import Store
+from nightgate_core.versions.completeness import verify
+from nightgate_core.versions.store import Store
 from tests.commands.in_process import nightgate
 
 

@@ -5,11 +5,11 @@ import shutil
 import numpy as np
 import pytest
 
-from nightgate_core.assessment import Evidence
-from nightgate_core.manifest import TableFacts
-from nightgate_core.publishing import publish
-from nightgate_core.schema import Column, Schema
-from nightgate_core.store import Store
+from nightgate_core.data.schema import Column, Schema
+from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.publishing.publish import publish
+from nightgate_core.versions.manifest import TableFacts
+from nightgate_core.versions.store import Store
 from tests.support import models
 
 SCHEMA = Schema((Column("x", "number", 4),), "classification", ("y",), ("no", "yes"))

@@ -3,18 +3,20 @@
 import numpy as np
 import pytest
 
+from nightgate_core.data.schema import Schema
 from nightgate_core.gate.labelled import Labelled, judge_against, judge_labelled
-from nightgate_core.gate.replay import Match, Pairs, judge_replay
-from nightgate_core.limits import Limits
-from nightgate_core.manifest import TableFacts
-from nightgate_core.schema import Schema
+from nightgate_core.gate.replay import Pairs, ReplayContext, judge_replay
+from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.manifest import TableFacts
 
 RANDOM = np.random.default_rng(0)
 LOGITS, NOISE = RANDOM.normal(0, 2, (2, 1000, 30))
 
 
 def refusals(ours, theirs, **known):
-    verdict = judge_replay(Pairs({"y": ours}, {"y": theirs}), Match("version 1", Limits(), **known))
+    verdict = judge_replay(
+        Pairs({"y": ours}, {"y": theirs}), ReplayContext("version 1", Limits(), **known)
+    )
     return {found.check for found in verdict.findings if found.status == "refused"}
 
 

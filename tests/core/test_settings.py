@@ -1,7 +1,7 @@
 import pytest
 
 from nightgate_core.errors import InputError
-from nightgate_core.limits import Limits, read_limits
+from nightgate_core.versions.limits import Limits, read_limits
 from nightgate_core.webhook import check_url
 from tests.support.command import nightgate
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from nightgate_core.distribution import describe, distance
-from nightgate_core.gate.statistics import auc, logit, standard_error
-from nightgate_core.rows import distinct_rows
-from nightgate_core.sketch import QUANTILES, Sketch, series
+from nightgate_core.data.rows import distinct_rows
+from nightgate_core.statistics.distribution import describe, distance
+from nightgate_core.statistics.estimates import auc, logit, standard_error
+from nightgate_core.statistics.sketch import QUANTILES, Sketch, series
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 columns = arrays(np.float32, st.integers(1, 60))  # With NaN, infinities and the extremes.

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from nightgate_core.decisions import Decision, DecisionLog, standing
-from nightgate_core.manifest import MANIFEST_FILE, read_manifest
-from nightgate_core.probes import judge_probes
-from nightgate_core.runtime import Model
+from nightgate_core.runtime.model import Model
+from nightgate_core.runtime.probes import judge_probes
+from nightgate_core.versions.decisions import Decision, DecisionLog, standing
+from nightgate_core.versions.manifest import MANIFEST_FILE, read_manifest
 from tests.support.command import NIGHTGATE, nightgate
 
 STORED = Path(__file__).with_name("stored") / "format-1"
@@ -87,7 +87,7 @@ def test_decisions_that_cannot_be_read_are_never_ignored(base):
 
 def test_status_loads_no_numerical_library(base):
     done = nightgate("status", base, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "nightgate_core.history" in done.stderr and "numpy" not in done.stderr
+    assert "nightgate_core.versions.history" in done.stderr and "numpy" not in done.stderr
 
 
 def test_a_persons_word_stands_unless_a_server_knew_of_it():

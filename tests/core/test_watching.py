@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from nightgate_core.distribution import describe
 from nightgate_core.gate.drift import DriftWindow
-from nightgate_core.gate.replay import Match, Pairs
+from nightgate_core.gate.replay import Pairs, ReplayContext
 from nightgate_core.gate.rollback import RollbackJudge
-from nightgate_core.limits import Limits
+from nightgate_core.statistics.distribution import describe
+from nightgate_core.versions.limits import Limits
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def healthy(random, rows):
 
 
 def rolls_back(baseline, batches):
-    judge = RollbackJudge(Match("version 1", Limits()))
+    judge = RollbackJudge(ReplayContext("version 1", Limits()))
     assert judge.judge(pairs(*baseline)).status == "passed"
     return any(judge.judge(pairs(*batch)).refused for batch in batches)
 

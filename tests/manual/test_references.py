@@ -27,7 +27,7 @@ def test_links(page):
 
 
 def test_every_alert_has_advice():
-    source = "".join(path.read_text() for path in ROOT.glob("serving/*/manager/*.py"))
+    source = "".join(path.read_text() for path in ROOT.glob("serving/**/*.py"))
     kinds = re.findall(r'alerts\.update\(\s*"(\w+)"', source)
     rules = re.findall(r"alert: (\w+)", (ROOT / "docker/prometheus/alerts.yaml").read_text())
     advised = re.findall(r"(?m)^\| `(\w+)`", (ROOT / "docs/alerts.md").read_text())

@@ -10,21 +10,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from nightgate_core import libtensorflow
+from nightgate_core.data.rows import join, take
+from nightgate_core.data.saved_model import TensorSpec
+from nightgate_core.data.schema import Column, Schema
+from nightgate_core.data.tensors import NUMPY_TYPES, fill_proto, from_proto, strings
 from nightgate_core.errors import StatusError
-from nightgate_core.packing import Packing
-from nightgate_core.rows import join, take
-from nightgate_core.runtime import Model, TensorSpec
-from nightgate_core.schema import Column, Schema
-from nightgate_core.string_records import plain_strings, ready_strings
-from nightgate_core.tensors import NUMPY_TYPES, fill_proto, from_proto, strings
+from nightgate_core.runtime import libtensorflow
+from nightgate_core.runtime.model import Model
+from nightgate_core.runtime.packing import Packing
+from nightgate_core.runtime.string_records import plain_strings, ready_strings
 from nightgate_proto import inference_pb2, tensor_pb2
+from nightgate_serving.config.settings import Batching
 from nightgate_serving.inference import requests
 from nightgate_serving.inference.endpoint import Endpoint
-from nightgate_serving.rest import bulk_numbers, json_answers, json_requests
-from nightgate_serving.rest.formats import UNFIT, Format
-from nightgate_serving.rest.json_values import parse_object
-from nightgate_serving.settings import Batching
+from nightgate_serving.protocols.tf_serving import bulk_numbers, json_answers, json_requests
+from nightgate_serving.protocols.tf_serving.compiled_decoders import UNFIT, CompiledDecoder
+from nightgate_serving.protocols.tf_serving.json_values import parse_object
 from tests.support import models
 from tests.support.models import tf
 
@@ -111,7 +112,7 @@ def test_merged_table_rows_are_read_as_each_would_be_alone(data, by_row):
     ]
     bodies = [json.dumps(body).encode() for body in bodies]
     feeds, habits = zip(*(general(body, endpoint) for body in bodies), strict=True)
-    quick = Format(endpoint, habits[0], feeds[0], by_row=by_row)
+    quick = CompiledDecoder(endpoint, habits[0], feeds[0], by_row=by_row)
 
     payloads, rows = zip(*map(quick.decode, bodies), strict=True)
     assert list(rows) == list(map(len, batches))
@@ -125,7 +126,7 @@ def test_a_long_request_is_read_in_parts_as_it_would_be_whole(by_row, odd):
     rows = [{"a": n, "code": odd if n == 500 else f"c{n}"} for n in range(1001)]
     body = {"instances": rows} if by_row else {"inputs": {k: [r[k] for r in rows] for k in rows[0]}}
     feed, habit = general(body := json.dumps(body).encode(), endpoint)
-    quick = Format(endpoint, habit, feed, by_row=by_row)
+    quick = CompiledDecoder(endpoint, habit, feed, by_row=by_row)
     assert_same(quick.consume(quick.decode(body)[0]), feed)
 
 
@@ -144,7 +145,7 @@ def test_the_quick_readers_accept_only_what_the_general_one_does(echo, key, valu
     endpoint = Endpoint(echo, "serving_default", None, Batching())
     body = json.dumps({key: {"x": value} if named else value} | more).encode()
     first, habit = general(json.dumps({key: [[1, 2]]}).encode(), endpoint)
-    quick, found = Format(endpoint, habit, first, by_row=key == "instances"), []
+    quick, found = CompiledDecoder(endpoint, habit, first, by_row=key == "instances"), []
     with contextlib.suppress(*UNFIT):
         found.append(quick.gather([quick.decode(body)[0]]))
     if bulk_numbers.IS_AVAILABLE and (bulk := bulk_numbers.read(body, endpoint.signature)):

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from nightgate_serving.checker import comparison
+from nightgate_serving.config.settings import Settings
 from nightgate_serving.inference.servable import Servable
-from nightgate_serving.messages import Piece
-from nightgate_serving.settings import Settings
+from nightgate_serving.ipc.messages import SampledRows
 from tests.support import models
 from tests.support.command import eventually, nightgate
 from tests.support.server import Server
@@ -59,7 +59,7 @@ def test_a_burst_of_failing_rows_is_followed_up_beyond_the_usual_time(monkeypatc
     replay = comparison.Comparison("serving_default", *versions)
 
     def pairs(rows):
-        piece = Piece("serving_default", {"x": np.array(rows, np.float32)})
+        piece = SampledRows("serving_default", {"x": np.array(rows, np.float32)})
         return replay.pairs([piece], [], 0.1, enough_failures=100)
 
     assert pairs(models.rows(2000)).rows == 32

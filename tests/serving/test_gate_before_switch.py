@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 
-from nightgate_core import tfrecord
+from nightgate_core.data import tfrecord
 from nightgate_proto import gate_pb2, inference_pb2
 from tests.support import models
 from tests.support.command import eventually, nightgate

@@ -8,7 +8,7 @@ import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from nightgate_serving.processes.cpus import usable_cpus
+from nightgate_core.cpus import usable_cpus
 from tests.support import models
 from tests.support.command import eventually, nightgate
 from tests.support.load import Load

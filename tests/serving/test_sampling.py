@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from nightgate_core.packing import Packing
-from nightgate_core.schema import Column, Schema
-from nightgate_core.string_records import ready_strings
-from nightgate_serving.inference import sampler
-from nightgate_serving.inference.observer import Observer
+from nightgate_core.data.schema import Column, Schema
+from nightgate_core.runtime.packing import Packing
+from nightgate_core.runtime.string_records import ready_strings
+from nightgate_serving.monitoring import sampler
+from nightgate_serving.monitoring.observer import Observer
 
 
 @pytest.fixture

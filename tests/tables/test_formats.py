@@ -10,11 +10,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from nightgate_core.data.examples import encode_examples
+from nightgate_core.data.schema import Column
+from nightgate_core.data.tensors import strings
+from nightgate_core.data.tfrecord import frame
 from nightgate_core.errors import InputError
-from nightgate_core.examples import encode_examples
-from nightgate_core.schema import Column
-from nightgate_core.tensors import strings
-from nightgate_core.tfrecord import frame
 from nightgate_proto.tensor_pb2 import Example
 from nightgate_training.tables import open_table, to_tensors
 

@@ -1,7 +1,7 @@
 import pytest
 
+from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
-from nightgate_core.schema import Column
 from nightgate_training.tables import delimited, open_table
 
 ROWS = range(200)

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
-from nightgate_core.schema import Column
 from nightgate_training.tables import MISSING_SPELLINGS, ReadOptions, delimited, open_table
 
 CLEAN = """\

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from nightgate_core.manifest import read_manifest
-from nightgate_core.scoring import Scorer, main_output
+from nightgate_core.runtime.scoring import Scorer, main_output
+from nightgate_core.versions.manifest import read_manifest
 from nightgate_training.tables import to_tensors
 from tests.support.command import NIGHTGATE, eventually, nightgate
 

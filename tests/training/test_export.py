@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from nightgate_core.data.examples import encode_examples
+from nightgate_core.data.tensors import strings
 from nightgate_core.errors import InputError, StatusError
-from nightgate_core.examples import encode_examples
-from nightgate_core.packing import Packing
-from nightgate_core.scoring import Scorer
-from nightgate_core.tensors import strings
+from nightgate_core.runtime.packing import Packing
+from nightgate_core.runtime.scoring import Scorer
 from nightgate_training.tables import to_tensors
 from tests.training.support import customers, predict, saved, train
 

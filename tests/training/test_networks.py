@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from nightgate_core.data.schema import Column, Schema
 from nightgate_core.errors import InputError
-from nightgate_core.schema import Column, Schema
-from nightgate_training.features import Features, Vocabulary
-from nightgate_training.learning.auto import Auto
+from nightgate_training.config.settings import Learning
+from nightgate_training.features.encoding import Features, Vocabulary
 from nightgate_training.learning.block import Block
-from nightgate_training.learning.curves import Curves
-from nightgate_training.learning.user_network import UserNetwork
+from nightgate_training.networks.auto import Auto
+from nightgate_training.networks.curves import Curves
+from nightgate_training.networks.user_network import UserNetwork
+from nightgate_training.planning.recipe import choose_recipe
 from nightgate_training.preparation.scaling import fit_scaling
-from nightgate_training.recipe import choose_recipe
-from nightgate_training.settings import Learning
 
 RANDOM = np.random.default_rng(0)
 CELLS = {

@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from nightgate_core.decisions import Decision
 from nightgate_core.errors import NightgateError
-from nightgate_core.manifest import content_digest
-from nightgate_core.store import Store
-from nightgate_training.retention import remove_abandoned_exports, remove_old_versions
-from nightgate_training.settings import load_settings
-from nightgate_training.snapshot import Snapshot
+from nightgate_core.versions.decisions import Decision
+from nightgate_core.versions.manifest import content_digest
+from nightgate_core.versions.store import Store
+from nightgate_training.config.settings import load_settings
+from nightgate_training.job.input_files import InputFiles
+from nightgate_training.job.retention import remove_abandoned_exports, remove_old_versions
 from tests.support.command import nightgate
 from tests.support.hook import Hook
 from tests.training.support import churn_file, customers, predict, saved, train, versions
@@ -31,7 +31,7 @@ def webhook():
 
 
 def snapshot(data, **flags):
-    return Snapshot(load_settings({"data": [str(data)], "label": ["y"], "export": "m"} | flags))
+    return InputFiles(load_settings({"data": [str(data)], "label": ["y"], "export": "m"} | flags))
 
 
 def age(path, hours):

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
-from nightgate_core.schema import Column
-from nightgate_training import spool as spooling
+from nightgate_training.config.settings import Learning
 from nightgate_training.preparation import categories
+from nightgate_training.preparation import spool as spooling
 from nightgate_training.preparation.prepare import Earlier, prepare
-from nightgate_training.settings import Learning
 from nightgate_training.tables import open_table
 from tests.training.support import customers, saved
 

@@ -9,8 +9,8 @@ import pytest
 
 from nightgate.commands.train import add_arguments
 from nightgate_core.errors import InputError
-from nightgate_training.cluster.layout import placement
-from nightgate_training.settings import KEYS, Running, load_settings
+from nightgate_training.config.settings import KEYS, Running, load_settings
+from nightgate_training.planning.cluster_layout import placement
 
 REQUIRED = 'data = "in/*.csv"\nlabel = "y"\nexport = "/models/m"\n'
 TWO = {"worker": ["a:1", "b:1"]}

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nightgate_core.schema import Column, Schema
-from nightgate_training.features import Features, Scaling
+from nightgate_core.data.schema import Column, Schema
+from nightgate_training.config.settings import Learning
+from nightgate_training.features.encoding import Features, Scaling
 from nightgate_training.learning.block import AVERAGE, Block
 from nightgate_training.learning.checkpoint import Checkpoint, load_checkpoint
-from nightgate_training.learning.networks import Dense, Linear, dropped_out
-from nightgate_training.learning.optimizers import moving_average
-from nightgate_training.recipe import choose_recipe
-from nightgate_training.schedule import Course, after_evaluation, rates
-from nightgate_training.settings import Learning
+from nightgate_training.networks.built_in import Dense, Linear, dropped_out
+from nightgate_training.networks.optimizers import moving_average
+from nightgate_training.planning.recipe import choose_recipe
+from nightgate_training.planning.schedule import Course, after_evaluation, rates
 
 UNSCALED = Scaling(-99, 99, 0, 1)
 SCHEMA = Schema((Column("x", "number", 3),), "regression", ("y",))

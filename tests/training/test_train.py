@@ -2,7 +2,7 @@
 
 import pytest
 
-from nightgate_core.tfrecord import read_records
+from nightgate_core.data.tfrecord import read_records
 from tests.support.command import nightgate
 from tests.training.support import customers, record_of, saved, train, versions, weights_of
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from nightgate_core.manifest import read_manifest
+from nightgate_core.versions.manifest import read_manifest
 from tests.support.command import SHARED, needs_shared, nightgate
 from tests.support.server import Server
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nightgate_core.data.tensors import Array
 from nightgate_core.gate.labelled import MIN_JUDGED_CLASS_SHARE
-from nightgate_core.gate.statistics import logit
-from nightgate_core.limits import Limits
-from nightgate_core.tensors import Array
-from nightgate_core.verdict import Finding, finding
+from nightgate_core.statistics.estimates import logit
+from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.verdict import Finding, finding
 
 MAX_LABEL_VALUES = 50  # An output with more distinct values than this is no class label.
 MAX_SATURATED_SHARE = 0.9

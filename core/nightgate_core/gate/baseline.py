@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightgate_core.distribution import describe
-from nightgate_core.gate.statistics import logit
-from nightgate_core.summaries import Distribution
-from nightgate_core.tensors import Array
+from nightgate_core.data.tensors import Array
+from nightgate_core.statistics.distribution import describe
+from nightgate_core.statistics.estimates import logit
+from nightgate_core.statistics.summaries import Distribution
 
 _WILD_REACH = 10.0
 _COMMON_SHARE = 0.005  # A value that this share of sound rows had is one that the version gives.

@@ -3,9 +3,9 @@
 import operator
 from collections.abc import Iterator, Mapping
 
-from nightgate_core.limits import Bounds
-from nightgate_core.summaries import Summary
-from nightgate_core.verdict import Finding, finding
+from nightgate_core.statistics.summaries import Summary
+from nightgate_core.versions.limits import Bounds
+from nightgate_core.versions.verdict import Finding, finding
 
 _RULES = (
     ("min_mean", "mean", operator.ge),

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from nightgate_core.data.schema import Schema
+from nightgate_core.data.tensors import Array
 from nightgate_core.gate.labelled import Labelled
-from nightgate_core.gate.statistics import logit
-from nightgate_core.limits import Limits
-from nightgate_core.manifest import Manifest, TableFacts
-from nightgate_core.schema import Schema
-from nightgate_core.summaries import Distribution
-from nightgate_core.tensors import Array
-from nightgate_core.verdict import Finding, finding
+from nightgate_core.statistics.estimates import logit
+from nightgate_core.statistics.summaries import Distribution
+from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.manifest import Manifest, TableFacts
+from nightgate_core.versions.verdict import Finding, finding
 
 MAX_LABEL_SHIFT = 1.0  # Standard deviations.
 MAX_LABEL_SPREAD_RATIO = 3.0

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec import Struct
 
-from nightgate_core.distribution import describe, distance
+from nightgate_core.data.rows import join, row_count, take
+from nightgate_core.data.tensors import Tensors
 from nightgate_core.gate.agreement import is_flat
 from nightgate_core.gate.rollback import SHORT_WINDOW_ROWS
-from nightgate_core.rows import join, row_count, take
-from nightgate_core.summaries import Distribution
-from nightgate_core.tensors import Tensors
+from nightgate_core.statistics.distribution import describe, distance
+from nightgate_core.statistics.summaries import Distribution
 
 WINDOW_ROWS = 5000
 MIN_ROWS = 500

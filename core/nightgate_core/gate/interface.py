@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from nightgate_core.runtime import TensorSpec
-from nightgate_core.tensors import type_name
+from nightgate_core.data.saved_model import TensorSpec
+from nightgate_core.data.tensors import type_name
 
 T = TypeVar("T")
 

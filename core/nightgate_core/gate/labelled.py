@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from nightgate_core.gate.statistics import EPSILON, auc, logit, standard_error, standardised
-from nightgate_core.limits import Limits
-from nightgate_core.manifest import TableFacts
-from nightgate_core.schema import Schema
-from nightgate_core.tensors import Array
-from nightgate_core.verdict import Finding, finding
+from nightgate_core.data.schema import Schema
+from nightgate_core.data.tensors import Array
+from nightgate_core.statistics.estimates import EPSILON, auc, logit, standard_error, standardised
+from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.manifest import TableFacts
+from nightgate_core.versions.verdict import Finding, finding
 
 MAX_EXPORT_GAP = 1e-3  # Far above float32 rounding, far below any real fault.
 MIN_ROWS_FOR_SPREAD = 20

@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nightgate_core.distribution import distance
+from nightgate_core.data.rows import take
+from nightgate_core.data.tensors import Array, Tensors, is_float
 from nightgate_core.gate.agreement import MAX_LABEL_VALUES, Outputs, are_probabilities
 from nightgate_core.gate.bounds import judge_bounds
-from nightgate_core.limits import Limits
-from nightgate_core.manifest import Manifest
-from nightgate_core.rows import take
-from nightgate_core.sketch import series, summarise
-from nightgate_core.summaries import Distribution
-from nightgate_core.tensors import Array, Tensors, is_float
-from nightgate_core.verdict import Finding, Verdict, finding
+from nightgate_core.statistics.distribution import distance
+from nightgate_core.statistics.sketch import series, summarise
+from nightgate_core.statistics.summaries import Distribution
+from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.manifest import Manifest
+from nightgate_core.versions.verdict import Finding, Verdict, finding
 
 DISAGREEMENTS = frozenset({"shift", "saturation", "scale", "relation"})
 MOVED = 0.5  # The share of rows that must have moved for a version to be far from its usual.
@@ -47,7 +47,7 @@ class Pairs:
 
 
 @dataclass(frozen=True)
-class Match:
+class ReplayContext:
     """What is known of the two versions apart from the replay."""
 
     incumbent_name: str  # As a sentence would have it: "version 7".
@@ -60,17 +60,17 @@ class Match:
 
     def informed_by(
         self, ours: Manifest | None, theirs: Manifest | None, their_digest: str | None
-    ) -> "Match":
+    ) -> "ReplayContext":
         """Adds what the manifests of the candidate and of the incumbent tell."""
-        match = replace(
+        context = replace(
             self,
             vouched=self.vouched or bool(ours and their_digest in ours.matches),
             column_names=manifest.schema.output_columns if (manifest := ours or theirs) else (),
         )
         if not (ours and theirs and ours.schema.columns == theirs.schema.columns):
-            return match
+            return context
         return replace(
-            match,
+            context,
             candidate_usual=ours.output_distributions,
             incumbent_usual=theirs.output_distributions,
         )
@@ -98,23 +98,23 @@ def waived_by_promotion(overridden: Iterable[Finding]) -> frozenset[str]:
     return DISAGREEMENTS | {"width"} | checks | (flat if checks & flat else set())
 
 
-def judge_replay(pairs: Pairs, match: Match, *, tolerated_rows: int = 0) -> Verdict:
+def judge_replay(pairs: Pairs, context: ReplayContext, *, tolerated_rows: int = 0) -> Verdict:
     """`tolerated_rows` may fail or go non-finite."""
-    findings = [*judge_rows(pairs, match, tolerated_rows), *judge_agreement(pairs, match)]
-    if match.vouched and not match.only_candidate_moved(pairs):
+    findings = [*judge_rows(pairs, context, tolerated_rows), *judge_agreement(pairs, context)]
+    if context.vouched and not context.only_candidate_moved(pairs):
         findings = [found for found in findings if found.check not in DISAGREEMENTS]
-    other, min_rows = match.incumbent_name, match.limits.min_rows
+    other, min_rows = context.incumbent_name, context.limits.min_rows
     if pairs.rows < min_rows:
         message = f"{pairs.rows} distinct rows are too few to compare it with {other}."
         findings.append(Finding("rows", "unverified", message, pairs.rows, min_rows))
     else:
-        findings.extend(_judge_bounds(pairs, match, tolerated_rows))
-    findings = [found for found in findings if found.check not in match.waived]
+        findings.extend(_judge_bounds(pairs, context, tolerated_rows))
+    findings = [found for found in findings if found.check not in context.waived]
     return Verdict.of(findings, if_passed=f"Sound beside {other} on {pairs.rows:,} distinct rows.")
 
 
-def judge_rows(pairs: Pairs, match: Match, tolerated_rows: int) -> Iterator[Finding]:
-    other = match.incumbent_name
+def judge_rows(pairs: Pairs, context: ReplayContext, tolerated_rows: int) -> Iterator[Finding]:
+    other = context.incumbent_name
     yield finding(
         "failures",
         sound=pairs.failed <= tolerated_rows,
@@ -137,17 +137,17 @@ def judge_rows(pairs: Pairs, match: Match, tolerated_rows: int) -> Iterator[Find
             )
 
 
-def judge_agreement(pairs: Pairs, match: Match) -> Iterator[Finding]:
+def judge_agreement(pairs: Pairs, context: ReplayContext) -> Iterator[Finding]:
     tables = dict(_tables(pairs))
     has_probabilities = any(
         is_float(pairs.incumbent[name].dtype) and are_probabilities(theirs[_finite(theirs)])
         for name, (_, theirs) in tables.items()
     )
     for name, (ours, theirs) in tables.items():
-        outputs = Outputs(name, match.incumbent_name, match.limits)
+        outputs = Outputs(name, context.incumbent_name, context.limits)
         if ours.shape != theirs.shape:
             message = (
-                f"Output {name!r} has {ours.shape[1]} values a row, and {match.incumbent_name} "
+                f"Output {name!r} has {ours.shape[1]} values a row, and {context.incumbent_name} "
                 f"gives {theirs.shape[1]}."
             )
             yield Finding("width", "refused", message, ours.shape[1], theirs.shape[1])
@@ -159,12 +159,12 @@ def judge_agreement(pairs: Pairs, match: Match) -> Iterator[Finding]:
             yield from outputs.compare_numbers(ours[both], theirs[both])
 
 
-def _judge_bounds(pairs: Pairs, match: Match, tolerated_rows: int) -> Iterator[Finding]:
+def _judge_bounds(pairs: Pairs, context: ReplayContext, tolerated_rows: int) -> Iterator[Finding]:
     """A bound that both versions break is the traffic's doing. Stray rows are counted elsewhere."""
-    if not (bounds := match.limits.bounds):
+    if not (bounds := context.limits.bounds):
         return
     ours, theirs = (
-        judge_bounds(summarise(outputs, match.column_names), bounds)
+        judge_bounds(summarise(outputs, context.column_names), bounds)
         for outputs in (pairs.candidate, pairs.incumbent)
     )
     shared = {found.check for found in theirs if found.status == "refused"}

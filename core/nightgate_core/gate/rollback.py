@@ -7,13 +7,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nightgate_core.data.rows import join
+from nightgate_core.data.tensors import Array
 from nightgate_core.gate.baseline import Baseline
-from nightgate_core.gate.replay import DISAGREEMENTS, MOVED, Match, Pairs, judge_replay, judge_rows
-from nightgate_core.limits import Bounds
-from nightgate_core.rows import join
-from nightgate_core.sketch import series
-from nightgate_core.tensors import Array
-from nightgate_core.verdict import Finding, Verdict, finding
+from nightgate_core.gate.replay import (
+    DISAGREEMENTS,
+    MOVED,
+    Pairs,
+    ReplayContext,
+    judge_replay,
+    judge_rows,
+)
+from nightgate_core.statistics.sketch import series
+from nightgate_core.versions.limits import Bounds
+from nightgate_core.versions.verdict import Finding, Verdict, finding
 
 SHORT_WINDOW_ROWS = 500  # For faults of all the traffic, which should show quickly.
 LONG_WINDOW_ROWS = 10_000  # For faults of a small part of it.
@@ -44,8 +51,8 @@ def join_pairs(parts: list[Pairs]) -> Pairs:
 class RollbackJudge:
     """The first sound rows show what is usual for each version. Later rows are held to that."""
 
-    def __init__(self, match: Match) -> None:
-        self._match = match
+    def __init__(self, context: ReplayContext) -> None:
+        self._context = context
         self._baselines: dict[str, Baseline] | None = None
         self._unusual_share = 0.0  # At most, of sound traffic.
         self._steady_rows = 0  # Since the traffic last looked changed.
@@ -55,11 +62,11 @@ class RollbackJudge:
 
     def judge(self, fresh: Pairs) -> Verdict:
         self._slide(fresh)
-        long, match = join_pairs(list(self._window)), self._match
-        limits = match.limits
+        long, context = join_pairs(list(self._window)), self._context
+        limits = context.limits
         tolerated = min(max(limits.min_rows - 1, long.rows // 2), limits.rollback_rows - 1)
         if self._baselines is None:
-            verdict = judge_replay(long, match, tolerated_rows=tolerated)
+            verdict = judge_replay(long, context, tolerated_rows=tolerated)
             if not verdict.refused and long.answered >= _MIN_BASELINE_ROWS:
                 self._learn_usual(long)
             return verdict
@@ -71,13 +78,13 @@ class RollbackJudge:
         self._steady_rows = self._steady_rows + fresh.answered if is_steady else 0
         gross = {name: usual.stuck_or_wild(ours, theirs) for name, usual, ours, theirs in columns}
         findings = [
-            *judge_rows(calm, match, tolerated),
+            *judge_rows(calm, context, tolerated),
             *self._judge_segments(columns, gross, tolerated, excused),
             *self._judge_whole(self._calm(short)),
             *self._judge_tallies(fresh, [rows for rows in gross.values() if rows.sum() > excused]),
         ]
-        findings = [found for found in findings if found.check not in match.waived]
-        passed = f"Sound beside {match.incumbent_name} on {self._rows:,} recent distinct rows."
+        findings = [found for found in findings if found.check not in context.waived]
+        passed = f"Sound beside {context.incumbent_name} on {self._rows:,} recent distinct rows."
         return Verdict.of(findings, if_passed=passed)
 
     def _slide(self, fresh: Pairs) -> None:
@@ -100,14 +107,14 @@ class RollbackJudge:
         return join_pairs(parts).only(slice(-SHORT_WINDOW_ROWS, None))
 
     def _learn_usual(self, pairs: Pairs) -> None:
-        published = self._match.candidate_usual or {}
+        published = self._context.candidate_usual or {}
         self._baselines = baselines = {
             name: baseline
             for name, ours, theirs in self._series(pairs)
             if (baseline := Baseline.learn(ours, theirs, published.get(name)))
         }
-        self._match = dataclasses.replace(
-            self._match,
+        self._context = dataclasses.replace(
+            self._context,
             candidate_usual={name: usual.ours for name, usual in baselines.items()},
             incumbent_usual={name: usual.theirs for name, usual in baselines.items()},
         )
@@ -115,7 +122,7 @@ class RollbackJudge:
         self._unusual_share = (unusual + 3 * math.sqrt(unusual)) / pairs.answered
 
     def _series(self, pairs: Pairs) -> list[tuple[str, Array, Array]]:
-        names = self._match.column_names
+        names = self._context.column_names
         ours, theirs = series(pairs.candidate, names), series(pairs.incumbent, names)
         return [(name, ours[name], theirs[name]) for name in ours if name in theirs]
 
@@ -141,10 +148,10 @@ class RollbackJudge:
         return max(float(rows.sum()) - self._unusual_share * len(rows), 0.0)
 
     def _judge_whole(self, pairs: Pairs) -> Iterator[Finding]:
-        match = self._match
-        if pairs.answered < min(SHORT_WINDOW_ROWS, self._rows, match.limits.rollback_rows):
+        context = self._context
+        if pairs.answered < min(SHORT_WINDOW_ROWS, self._rows, context.limits.rollback_rows):
             return
-        findings = judge_replay(pairs, match, tolerated_rows=pairs.rows).findings
+        findings = judge_replay(pairs, context, tolerated_rows=pairs.rows).findings
         faults = [found for found in findings if found.status == "refused"]
         if faults and self._has_traffic_changed(pairs):
             # Only a collapse on rows that really differ still tells.
@@ -154,11 +161,11 @@ class RollbackJudge:
         yield from faults
 
     def _has_traffic_changed(self, pairs: Pairs) -> bool:
-        match = self._match
+        context = self._context
         # A slight move of the previous version is no excuse for a gross one of the new.
-        is_gross = match.has_moved(pairs.candidate, match.candidate_usual)
-        has_moved = match.has_moved(
-            pairs.incumbent, match.incumbent_usual, MOVED if is_gross else _SLIGHTLY_MOVED
+        is_gross = context.has_moved(pairs.candidate, context.candidate_usual)
+        has_moved = context.has_moved(
+            pairs.incumbent, context.incumbent_usual, MOVED if is_gross else _SLIGHTLY_MOVED
         )
         return has_moved or self._unusual_rows(pairs) > 0.1 * pairs.answered
 
@@ -166,9 +173,9 @@ class RollbackJudge:
         self, columns: list[_Column], gross: dict[str, Array], tolerated: int, excused: float
     ) -> Iterator[Finding]:
         """Counts rows on which the new version alone is far off, or is stuck on one value."""
-        match = self._match
+        context = self._context
         for name, usual, ours, theirs in columns:
-            bounds = match.limits.bounds.get(name, Bounds())
+            bounds = context.limits.bounds.get(name, Bounds())
             is_steady = np.arange(len(ours)) >= len(ours) - self._steady_rows
             broken = gross[name] | (usual.strays(ours, theirs) & is_steady)
             broken &= broken.sum() > excused
@@ -181,24 +188,24 @@ class RollbackJudge:
                     limit=tolerated,
                     fault=f"Output {name!r} is stuck or far out of its range on {count:,} of "
                     f"{len(ours):,} distinct rows: typically {np.median(ours[broken]):.3g}, where "
-                    f"{match.incumbent_name} gives {np.median(theirs[broken]):.3g}.",
+                    f"{context.incumbent_name} gives {np.median(theirs[broken]):.3g}.",
                 )
                 return
 
     def _judge_tallies(self, fresh: Pairs, gross: list[Array]) -> Iterator[Finding]:
         """Mere strays are left out, because a better model may rightly be bolder on a few rows."""
         counts = Counter[str]()
-        for found in judge_rows(fresh, self._match, 0):
+        for found in judge_rows(fresh, self._context, 0):
             counts[found.check] = max(counts[found.check], int(found.value or 0))
         if gross and fresh.answered:
             counts["segment"] = int(np.any(gross, axis=0)[-fresh.answered :].sum())
-        limit = _TALLY_TIMES * self._match.limits.rollback_rows
+        limit = _TALLY_TIMES * self._context.limits.rollback_rows
         for check, fault in _TALLIED.items():
             tally = self._tallies[check] + counts[check] - _FORGIVEN_SHARE * fresh.rows
             self._tallies[check] = max(tally, 0.0)
             if tally >= limit:
                 message = (
-                    f"It {fault} on a steady trickle of rows that {self._match.incumbent_name} "
+                    f"It {fault} on a steady trickle of rows that {self._context.incumbent_name} "
                     f"handles well: at least {tally:,.0f} distinct ones so far."
                 )
                 yield Finding(check, "refused", message, round(tally), limit)

@@ -7,11 +7,11 @@ incumbent does.
 import math
 from collections.abc import Iterator
 
+from nightgate_core.data.tensors import Array
 from nightgate_core.gate.labelled import Labelled
-from nightgate_core.gate.statistics import standardised
-from nightgate_core.manifest import Manifest
-from nightgate_core.tensors import Array
-from nightgate_core.verdict import Finding
+from nightgate_core.statistics.estimates import standardised
+from nightgate_core.versions.manifest import Manifest
+from nightgate_core.versions.verdict import Finding
 
 CHECK = "label_stretch"
 _MIN_ROWS, _MAX_PARTS = 40, 64

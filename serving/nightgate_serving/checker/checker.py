@@ -8,22 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from nightgate_core.data.rows import row_count
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.gate.interface import Interface
-from nightgate_core.gate.replay import Match, Pairs, judge_replay
+from nightgate_core.gate.replay import Pairs, ReplayContext, judge_replay
 from nightgate_core.gate.rollback import RollbackJudge
-from nightgate_core.libtensorflow import api
-from nightgate_core.packing import PACKED_SIGNATURE
-from nightgate_core.probes import judge_probes
-from nightgate_core.rows import row_count
-from nightgate_core.runtime import DEFAULT_SIGNATURE
-from nightgate_core.verdict import Finding, Verdict
+from nightgate_core.runtime.libtensorflow import api
+from nightgate_core.runtime.packing import PACKED_SIGNATURE
+from nightgate_core.runtime.probes import judge_probes
+from nightgate_core.versions.verdict import Finding, Verdict
 from nightgate_serving.checker.comparison import Comparison
+from nightgate_serving.config.settings import Settings
 from nightgate_serving.inference.servable import Servable
 from nightgate_serving.inference.warmup import read_warmup
-from nightgate_serving.messages import Piece
-from nightgate_serving.sample import SeenRows
-from nightgate_serving.settings import Settings
+from nightgate_serving.ipc.messages import SampledRows
+from nightgate_serving.monitoring.sample import SeenRows
 
 T = TypeVar("T")
 
@@ -39,12 +39,12 @@ class Inspection:
 
 
 @dataclass(frozen=True)
-class Trial:
+class ReplayRequest:
     candidate: Path
     incumbent: Path
-    match: Match
-    pieces: list[Piece]
-    intact: list[Piece]
+    context: ReplayContext
+    samples: list[SampledRows]
+    intact: list[SampledRows]
 
 
 class Checker:
@@ -55,16 +55,18 @@ class Checker:
         self._thread = ThreadPoolExecutor(1)
         self._thread.submit(api)
         self._loaded: dict[Path, Servable] = {}
-        self._watches: dict[tuple[Path, Path, str], tuple[Comparison, RollbackJudge, Match]] = {}
+        self._watches: dict[
+            tuple[Path, Path, str], tuple[Comparison, RollbackJudge, ReplayContext]
+        ] = {}
 
     async def inspect(self, path: Path) -> Inspection:
         return await self._do(lambda: self._inspect(path))
 
-    async def replay(self, trial: Trial, may_use_warmup_rows: bool) -> Verdict:
-        return await self._do(lambda: self._replay(trial, may_use_warmup_rows))
+    async def replay(self, replay: ReplayRequest, may_use_warmup_rows: bool) -> Verdict:
+        return await self._do(lambda: self._replay(replay, may_use_warmup_rows))
 
-    async def watch(self, trial: Trial) -> Verdict:
-        return await self._do(lambda: self._watch(trial))
+    async def watch(self, replay: ReplayRequest) -> Verdict:
+        return await self._do(lambda: self._watch(replay))
 
     async def forget(self, folder: Path, but: Collection[Path]) -> None:
         def forget() -> None:
@@ -110,55 +112,61 @@ class Checker:
         probes = judge_probes(servable.model.signature(), manifest.probes) if manifest else None
         return Inspection(interfaces, probes)
 
-    def _replay(self, trial: Trial, may_use_warmup_rows: bool) -> Verdict:
-        candidate, incumbent = self._load(trial.candidate), self._load(trial.incumbent)
-        pieces = trial.pieces
-        if may_use_warmup_rows and sum(map(len, pieces)) < trial.match.limits.min_rows:
+    def _replay(self, replay: ReplayRequest, may_use_warmup_rows: bool) -> Verdict:
+        candidate, incumbent = self._load(replay.candidate), self._load(replay.incumbent)
+        samples = replay.samples
+        if may_use_warmup_rows and sum(map(len, samples)) < replay.context.limits.min_rows:
             seen = SeenRows()
-            offered = [*pieces, *self._warmup_pieces(incumbent), *self._warmup_pieces(candidate)]
-            pieces = [piece.only(seen.admit(piece)) for piece in offered]
+            offered = [*samples, *self._warmup_pieces(incumbent), *self._warmup_pieces(candidate)]
+            samples = [sampled.only(seen.admit(sampled)) for sampled in offered]
         verdicts = []
-        for name in dict.fromkeys(piece.signature for piece in pieces):
+        for name in dict.fromkeys(sampled.signature for sampled in samples):
             comparison = Comparison(name, candidate, incumbent)
-            pairs = comparison.pairs(_of(name, pieces), _of(name, trial.intact), _REPLAY_SECONDS, 1)
-            verdicts.append(judge_replay(pairs, trial.match))
-        return _overall(verdicts, trial.match)
+            pairs = comparison.pairs(
+                _of(name, samples), _of(name, replay.intact), _REPLAY_SECONDS, 1
+            )
+            verdicts.append(judge_replay(pairs, replay.context))
+        return _overall(verdicts, replay.context)
 
-    def _warmup_pieces(self, servable: Servable) -> list[Piece]:
+    def _warmup_pieces(self, servable: Servable) -> list[SampledRows]:
         calls = (
             read_warmup(servable.path, servable.model) if self._settings.warmup_iterations else []
         )
-        return [Piece(signature.name, inputs) for signature, inputs in calls if row_count(inputs)]
+        return [
+            SampledRows(signature.name, inputs) for signature, inputs in calls if row_count(inputs)
+        ]
 
-    def _watch(self, trial: Trial) -> Verdict:
-        candidate, incumbent = self._load(trial.candidate), self._load(trial.incumbent)
+    def _watch(self, replay: ReplayRequest) -> Verdict:
+        candidate, incumbent = self._load(replay.candidate), self._load(replay.incumbent)
         verdicts = []
-        for name in dict.fromkeys(piece.signature for piece in (*trial.pieces, *trial.intact)):
-            key = (trial.candidate, trial.incumbent, name)
-            if key not in self._watches or self._watches[key][2] != trial.match:
-                fresh = Comparison(name, candidate, incumbent), RollbackJudge(trial.match)
-                self._watches[key] = (*fresh, trial.match)
+        for name in dict.fromkeys(
+            sampled.signature for sampled in (*replay.samples, *replay.intact)
+        ):
+            key = (replay.candidate, replay.incumbent, name)
+            if key not in self._watches or self._watches[key][2] != replay.context:
+                fresh = Comparison(name, candidate, incumbent), RollbackJudge(replay.context)
+                self._watches[key] = (*fresh, replay.context)
             comparison, judge, _ = self._watches[key]
             condensed = set(comparison.condensed)
             pairs = comparison.pairs(
-                _of(name, trial.pieces),
-                _of(name, trial.intact),
+                _of(name, replay.samples),
+                _of(name, replay.intact),
                 _WATCH_SECONDS,
-                trial.match.limits.rollback_rows,
+                replay.context.limits.rollback_rows,
             )
             if comparison.condensed != condensed:  # Earlier rows no longer line up with these.
-                judge = RollbackJudge(trial.match)
-                self._watches[key] = (comparison, judge, trial.match)
+                judge = RollbackJudge(replay.context)
+                self._watches[key] = (comparison, judge, replay.context)
             verdicts.append(judge.judge(pairs))
-        return _overall(verdicts, trial.match)
+        return _overall(verdicts, replay.context)
 
 
-def _of(signature: str, pieces: Iterable[Piece]) -> list[Piece]:
-    return [piece for piece in pieces if piece.signature == signature]
+def _of(signature: str, samples: Iterable[SampledRows]) -> list[SampledRows]:
+    return [sampled for sampled in samples if sampled.signature == signature]
 
 
-def _overall(verdicts: list[Verdict], match: Match) -> Verdict:
+def _overall(verdicts: list[Verdict], context: ReplayContext) -> Verdict:
     """Any signature can fail a version. One that few callers use cannot hold up a pass."""
     order = ("refused", "passed", "unverified")
-    nothing = judge_replay(Pairs({}, {}), match)
+    nothing = judge_replay(Pairs({}, {}), context)
     return min(verdicts, key=lambda verdict: order.index(verdict.status), default=nothing)

@@ -7,14 +7,14 @@ from time import monotonic
 
 import numpy as np
 
+from nightgate_core.data.rows import join, row_count, take
+from nightgate_core.data.tensors import NUMPY_TYPES, Array, Tensors, is_float
 from nightgate_core.errors import StatusError, invalid
 from nightgate_core.gate.interface import renamed
 from nightgate_core.gate.replay import Pairs
 from nightgate_core.gate.rollback import join_pairs
-from nightgate_core.rows import join, row_count, take
-from nightgate_core.tensors import NUMPY_TYPES, Array, Tensors, is_float
 from nightgate_serving.inference.servable import Servable
-from nightgate_serving.messages import Piece
+from nightgate_serving.ipc.messages import SampledRows
 
 _FIRST_CHUNK_ROWS, _MAX_CHUNK_ROWS = 32, 1024
 _PURSUIT_SECONDS = 2.0
@@ -34,12 +34,16 @@ class Comparison:
         self._random: set[str] | None = None
 
     def pairs(
-        self, pieces: Iterable[Piece], intact: Iterable[Piece], seconds: float, enough_failures: int
+        self,
+        samples: Iterable[SampledRows],
+        intact: Iterable[SampledRows],
+        seconds: float,
+        enough_failures: int,
     ) -> Pairs:
         """Leaves out the rows that there is no time for."""
         started, rows, failures = None, 0, 0
         runs = []
-        for chunk in _chunks(pieces):
+        for chunk in _chunks(samples):
             # Failing rows are slow to single out, and are the very evidence that is wanted.
             allowed = max(seconds, _PURSUIT_SECONDS) if 0 < failures < enough_failures else seconds
             if started and rows >= _FIRST_CHUNK_ROWS and monotonic() - started > allowed:
@@ -52,7 +56,7 @@ class Comparison:
             self._note_widths(theirs, is_candidate=False)
         return join_pairs([*(self._line_up(*run) for run in runs), *map(self._try_intact, intact)])
 
-    def _run_both(self, chunk: Piece) -> tuple[list[Part], list[Part], list[str]]:
+    def _run_both(self, chunk: SampledRows) -> tuple[list[Part], list[Part], list[str]]:
         failures: list[str] = []
         theirs = list(self._answer(self._incumbent, chunk, np.arange(len(chunk)), []))
         if not theirs:
@@ -66,7 +70,7 @@ class Comparison:
         return [(rows, renamed(outputs, theirs[0][1])) for rows, outputs in ours], theirs, failures
 
     def _answer(
-        self, servable: Servable, chunk: Piece, rows: Array, failures: list[str]
+        self, servable: Servable, chunk: SampledRows, rows: Array, failures: list[str]
     ) -> Iterator[Part]:
         """Halves a batch that fails, until the rows at fault are alone."""
         if len(rows) == 1 or not chunk.whole:
@@ -101,7 +105,7 @@ class Comparison:
         feed = endpoint.feed({alias: inputs[alias] for alias in specs})
         return endpoint.run(feed, row_count(feed))
 
-    def _try_intact(self, request: Piece) -> Pairs:
+    def _try_intact(self, request: SampledRows) -> Pairs:
         inputs = _unstacked(request.inputs)
         try:
             theirs = self._run(self._incumbent, inputs)
@@ -150,17 +154,19 @@ class Comparison:
         return fitted
 
 
-def _chunks(pieces: Iterable[Piece]) -> Iterator[Piece]:
+def _chunks(samples: Iterable[SampledRows]) -> Iterator[SampledRows]:
     """Small at first, because a slow model may have time for only one."""
-    alike: dict[object, list[Piece]] = defaultdict(list)
-    for piece in pieces:
+    alike: dict[object, list[SampledRows]] = defaultdict(list)
+    for sampled in samples:
         form = [
-            (name, array.dtype, array.shape[1:]) for name, array in sorted(piece.inputs.items())
+            (name, array.dtype, array.shape[1:]) for name, array in sorted(sampled.inputs.items())
         ]
-        alike[piece.whole, *form].append(piece)
+        alike[sampled.whole, *form].append(sampled)
     size = _FIRST_CHUNK_ROWS
     for group in alike.values():
-        rest = Piece(group[0].signature, join([piece.inputs for piece in group]), group[0].whole)
+        rest = SampledRows(
+            group[0].signature, join([sampled.inputs for sampled in group]), group[0].whole
+        )
         rest = rest.only(np.random.default_rng(0).permutation(len(rest)))
         while len(rest):
             yield rest.only(slice(size))

@@ -8,9 +8,8 @@ from urllib.parse import quote
 
 from flask import render_template
 
-from nightgate_core.history import headline
-from nightgate_serving.manager.earlier import LISTED_VERSIONS
-from nightgate_serving.report import Histogram, ModelReport, VersionReport
+from nightgate_core.versions.history import headline
+from nightgate_serving.ipc.report import LISTED_VERSIONS, Histogram, ModelReport, VersionReport
 
 CONTENT_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"

@@ -3,11 +3,11 @@
 import itertools
 from typing import Any
 
+from nightgate_core.data.rows import join, take
+from nightgate_core.data.tensors import Tensors
 from nightgate_core.errors import Code, StatusError
-from nightgate_core.rows import join, take
-from nightgate_core.tensors import Tensors
-from nightgate_serving.inference.meters import Meter
-from nightgate_serving.messages import Habit
+from nightgate_serving.ipc.messages import RequestShape
+from nightgate_serving.telemetry.meters import Meter
 
 
 class Call:
@@ -26,7 +26,7 @@ class Call:
         "started",
         "wanted",
     )
-    form: "Form"
+    form: "BatchCodec"
     payload: Any  # What its form's `gather` takes.
     rows: int | None
     bytes: int
@@ -55,10 +55,10 @@ class Call:
         raise NotImplementedError
 
 
-class Form:
+class BatchCodec:
     """Of calls that carry tensors. A subclass may take other payloads, and answer in bulk."""
 
-    habit: Habit | None = None  # Of all its calls, if they have one in common.
+    request_shape: RequestShape | None = None  # Of all its calls, if they have one in common.
 
     def gather(self, calls: list[Call]) -> Tensors:
         return join([call.payload for call in calls]) if len(calls) > 1 else calls[0].payload

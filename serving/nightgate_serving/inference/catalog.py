@@ -6,16 +6,16 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.errors import Code, StatusError, invalid
-from nightgate_core.libtensorflow import api
-from nightgate_core.runtime import DEFAULT_SIGNATURE
+from nightgate_core.runtime.libtensorflow import api
+from nightgate_serving.inference.batch_queue import BatchQueue, WorkerContext
 from nightgate_serving.inference.decoding import Decoders
-from nightgate_serving.inference.lane import Facilities, Lane
-from nightgate_serving.inference.meters import UPSTREAM, Meter
-from nightgate_serving.inference.observer import Observer
 from nightgate_serving.inference.requests import Method, example_signature
 from nightgate_serving.inference.servable import Servable
-from nightgate_serving.messages import Observation, Route, VersionStatus
+from nightgate_serving.ipc.messages import Observation, Route, VersionStatus
+from nightgate_serving.monitoring.observer import Observer
+from nightgate_serving.telemetry.meters import UPSTREAM, Meter
 
 _RETIRE_SECONDS = 0.5
 
@@ -24,15 +24,15 @@ class Served:
     """A version under a model's name."""
 
     def __init__(
-        self, name: str, version: int, servable: Servable, observed: bool, shared: Facilities
+        self, name: str, version: int, servable: Servable, observed: bool, shared: WorkerContext
     ) -> None:
         self.name, self.version, self.servable, self.observed = name, version, servable, observed
-        self.lanes: dict[str, Lane] = {}
+        self.batch_queues: dict[str, BatchQueue] = {}
         self._shared = shared
 
-    def lane(self, signature: str) -> Lane:
+    def batch_queue(self, signature: str) -> BatchQueue:
         signature = signature or DEFAULT_SIGNATURE
-        if signature not in self.lanes:
+        if signature not in self.batch_queues:
             endpoint = self.servable.endpoint(signature)
             subject = (
                 self.name,
@@ -42,10 +42,12 @@ class Served:
                 endpoint.output_columns,
             )
             observer = Observer(*subject) if self.observed else None
-            self.lanes[signature] = Lane(self.name, self.version, endpoint, observer, self._shared)
-        return self.lanes[signature]
+            self.batch_queues[signature] = BatchQueue(
+                self.name, self.version, endpoint, observer, self._shared
+            )
+        return self.batch_queues[signature]
 
-    def example_lane(self, signature: str, method: Method) -> Lane:
+    def example_queue(self, signature: str, method: Method) -> BatchQueue:
         found = example_signature(
             self.servable.model,
             signature,
@@ -53,17 +55,21 @@ class Served:
             native=self.servable.is_native,
             check_method_name=self._shared.settings.check_method_names,
         )
-        return self.lane(found.name)
+        return self.batch_queue(found.name)
 
     def observations(self) -> list[Observation]:
-        seen = (lane.observer.collect() for lane in self.lanes.values() if lane.observer)
+        seen = (
+            batch_queue.observer.collect()
+            for batch_queue in self.batch_queues.values()
+            if batch_queue.observer
+        )
         return [observation for observation in seen if observation]
 
 
 class Catalog:
     """The coroutines are the manager's to call."""
 
-    def __init__(self, shared: Facilities) -> None:
+    def __init__(self, shared: WorkerContext) -> None:
         self.shared = shared
         self.decoders = Decoders(shared.settings.max_waiting_bytes)
         self.has_begun = asyncio.Event()

@@ -5,15 +5,16 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from nightgate_core.data.rows import join, row_count, take
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
+from nightgate_core.data.schema import CLASS_OUTPUT, PROBABILITIES_OUTPUT
+from nightgate_core.data.spelling import plain_spelling
+from nightgate_core.data.tensors import Tensors, strings
 from nightgate_core.errors import invalid
-from nightgate_core.manifest import Manifest
-from nightgate_core.packing import PACKED_SIGNATURE, Packing
-from nightgate_core.rows import join, row_count, take
-from nightgate_core.runtime import DEFAULT_SIGNATURE, Model
-from nightgate_core.schema import CLASS_OUTPUT, PROBABILITIES_OUTPUT
-from nightgate_core.spelling import plain_spelling
-from nightgate_core.tensors import Tensors, strings
-from nightgate_serving.settings import Batching
+from nightgate_core.runtime.model import Model
+from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
+from nightgate_core.versions.manifest import Manifest
+from nightgate_serving.config.settings import Batching
 
 _MAX_NAMES_IN_A_MESSAGE = 40
 _MAX_EXTRA_FIELDS = 256

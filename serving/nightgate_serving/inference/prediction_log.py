@@ -12,10 +12,10 @@ from pathlib import Path
 
 import orjson
 
-from nightgate_core.tensors import Tensors
-from nightgate_serving.counters import Counters
+from nightgate_core.data.tensors import Tensors
 from nightgate_serving.inference.endpoint import Endpoint
-from nightgate_serving.inference.meters import new_request_id
+from nightgate_serving.telemetry.counters import Counters
+from nightgate_serving.telemetry.meters import new_request_id
 
 KEPT_FILES = 5
 _MAX_WAITING_RECORDS = 10_000

@@ -6,11 +6,19 @@ from typing import Literal, TypeVar
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
+from nightgate_core.data.tensors import (
+    Array,
+    Tensors,
+    declared_bytes,
+    from_proto,
+    strings,
+    type_name,
+)
 from nightgate_core.errors import Code, StatusError, invalid
-from nightgate_core.packing import Packing
-from nightgate_core.runtime import DEFAULT_SIGNATURE, Model, Signature
-from nightgate_core.string_records import ready_strings
-from nightgate_core.tensors import Array, Tensors, declared_bytes, from_proto, strings, type_name
+from nightgate_core.runtime.model import Model, Signature
+from nightgate_core.runtime.packing import Packing
+from nightgate_core.runtime.string_records import ready_strings
 from nightgate_proto import inference_pb2 as pb
 from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING
 from nightgate_serving.statuses import too_large

@@ -5,14 +5,15 @@ from collections.abc import Collection
 from pathlib import Path
 from time import monotonic
 
-from nightgate_core.manifest import read_manifest
-from nightgate_core.rows import row_count
-from nightgate_core.runtime import DEFAULT_SIGNATURE, Model, RuntimeOptions
-from nightgate_core.tensors import Tensors
-from nightgate_serving.config_files import read_batching
+from nightgate_core.data.rows import row_count
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
+from nightgate_core.data.tensors import Tensors
+from nightgate_core.runtime.model import Model, RuntimeOptions
+from nightgate_core.versions.manifest import read_manifest
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.config.upstream_files import read_batching
 from nightgate_serving.inference.endpoint import Endpoint
 from nightgate_serving.inference.warmup import read_warmup
-from nightgate_serving.settings import Settings
 
 PER_MODEL_BATCHING_FILE = "batching_params.pbtxt"
 

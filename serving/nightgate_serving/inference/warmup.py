@@ -7,11 +7,12 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
+from nightgate_core.data.tensors import Tensors
+from nightgate_core.data.tfrecord import read_records
 from nightgate_core.errors import InputError, StatusError, invalid
-from nightgate_core.manifest import WARMUP_FILE
-from nightgate_core.runtime import DEFAULT_SIGNATURE, Model, Signature
-from nightgate_core.tensors import Tensors
-from nightgate_core.tfrecord import read_records
+from nightgate_core.runtime.model import Model, Signature
+from nightgate_core.versions.manifest import WARMUP_FILE
 from nightgate_proto import inference_pb2 as pb
 from nightgate_serving.inference import requests
 

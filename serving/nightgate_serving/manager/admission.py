@@ -5,14 +5,14 @@ import math
 import time
 from pathlib import Path
 
-from nightgate_core.completeness import Incomplete
 from nightgate_core.errors import Code, NightgateError, StatusError
-from nightgate_core.manifest import content_digest
-from nightgate_serving import logs
+from nightgate_core.versions.completeness import Incomplete
+from nightgate_core.versions.manifest import content_digest
 from nightgate_serving.checker.checker import Inspection
 from nightgate_serving.manager.entry import BLOCKED, Entry
 from nightgate_serving.manager.judge import Judge, Staff
 from nightgate_serving.manager.snapshots import Stamp, stamp_of, take_snapshot
+from nightgate_serving.telemetry import logs
 
 _MAX_PREDECESSORS_TRIED = 3
 _MAX_REASON_CHARACTERS = 600

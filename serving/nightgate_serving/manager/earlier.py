@@ -4,11 +4,9 @@ import contextlib
 import itertools
 from pathlib import Path
 
-from nightgate_core.history import standing_of
-from nightgate_core.store import Store
-from nightgate_serving.report import VersionReport
-
-LISTED_VERSIONS = 15
+from nightgate_core.versions.history import standing_of
+from nightgate_core.versions.store import Store
+from nightgate_serving.ipc.report import LISTED_VERSIONS, VersionReport
 
 
 def earlier_versions(

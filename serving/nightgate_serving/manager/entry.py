@@ -6,12 +6,12 @@ from pathlib import Path
 
 from nightgate_core.errors import Code
 from nightgate_core.gate.interface import Interface
-from nightgate_core.history import Word
-from nightgate_core.manifest import Manifest
-from nightgate_core.verdict import Finding
+from nightgate_core.versions.history import Word
+from nightgate_core.versions.manifest import Manifest
+from nightgate_core.versions.verdict import Finding
+from nightgate_serving.ipc.messages import State, VersionStatus
+from nightgate_serving.ipc.report import VersionReport
 from nightgate_serving.manager.snapshots import Snapshot, Stamp
-from nightgate_serving.messages import State, VersionStatus
-from nightgate_serving.report import VersionReport
 
 BLOCKED: tuple[Word, ...] = ("held", "refused", "rolled_back")
 

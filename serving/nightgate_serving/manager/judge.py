@@ -5,23 +5,23 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nightgate_core.decisions import BLOCKING, Action, Decision, standing
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.gate.interface import breaking_changes
-from nightgate_core.gate.replay import Match, waived_by_promotion
-from nightgate_core.history import UNCOMPARED, Word
-from nightgate_core.limits import Mode
-from nightgate_core.runtime import DEFAULT_SIGNATURE
-from nightgate_core.store import Store
-from nightgate_core.verdict import Finding, Verdict
-from nightgate_serving import logs
-from nightgate_serving.checker.checker import Trial
+from nightgate_core.gate.replay import ReplayContext, waived_by_promotion
+from nightgate_core.versions.decisions import BLOCKING, Action, Decision, standing
+from nightgate_core.versions.history import UNCOMPARED, Word
+from nightgate_core.versions.limits import Mode
+from nightgate_core.versions.store import Store
+from nightgate_core.versions.verdict import Finding, Verdict
+from nightgate_serving.checker.checker import ReplayRequest
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.ipc.messages import SampledRows
 from nightgate_serving.manager.entry import Entry
-from nightgate_serving.manager.fleet import CheckerLink, Workers
-from nightgate_serving.manager.notices import Notifier
 from nightgate_serving.manager.survey import Survey
-from nightgate_serving.manager.traffic import Traffic
-from nightgate_serving.messages import Piece
-from nightgate_serving.settings import Settings
+from nightgate_serving.manager.worker_pool import CheckerLink, WorkerPool
+from nightgate_serving.monitoring.alerts import Notifier
+from nightgate_serving.monitoring.traffic import Traffic
+from nightgate_serving.telemetry import logs
 
 # A version this old has been serving somewhere. That it differs from its predecessor is no fault.
 _TRUSTED_AGE_SECONDS = 7 * 24 * 3600
@@ -38,7 +38,7 @@ class Staff:
     """What all the models of a server share."""
 
     settings: Settings
-    workers: Workers
+    workers: WorkerPool
     checker: CheckerLink
     notifier: Notifier
 
@@ -113,8 +113,8 @@ class Judge:
             if changes := self.interface_changes(entry, incumbent):
                 await self._object(entry, "held", _hold(changes, incumbent), is_named=is_named)
                 return
-            trial = self._trial(entry, incumbent, self.traffic.sample.pieces, self.traffic.intact)
-            replayed = await self._staff.checker.call("replay", trial, manifest is None)
+            replay = self._trial(entry, incumbent, self.traffic.sample.samples, self.traffic.intact)
+            replayed = await self._staff.checker.call("replay", replay, manifest is None)
             if replayed.refused:
                 await self._object(entry, "refused", replayed, is_named=is_named)
                 return
@@ -127,13 +127,13 @@ class Judge:
         self,
         live: Entry,
         previous: Entry,
-        pieces: list[Piece],
-        intact: list[Piece],
+        samples: list[SampledRows],
+        intact: list[SampledRows],
         *,
         is_named: bool,
     ) -> Verdict:
         verdict: Verdict = await self._staff.checker.call(
-            "watch", self._trial(live, previous, pieces, intact)
+            "watch", self._trial(live, previous, samples, intact)
         )
         if verdict.refused:
             await self._object(live, "rolled_back", verdict, is_named=is_named)
@@ -204,13 +204,19 @@ class Judge:
             )
 
     def _trial(
-        self, entry: Entry, incumbent: Entry, pieces: list[Piece], intact: Sequence[Piece]
-    ) -> Trial:
-        match = Match(f"version {incumbent.number}", self.survey.limits, vouched=entry.was_trusted)
-        match = match.informed_by(entry.manifest, incumbent.manifest, incumbent.digest)
+        self,
+        entry: Entry,
+        incumbent: Entry,
+        samples: list[SampledRows],
+        intact: Sequence[SampledRows],
+    ) -> ReplayRequest:
+        context = ReplayContext(
+            f"version {incumbent.number}", self.survey.limits, vouched=entry.was_trusted
+        )
+        context = context.informed_by(entry.manifest, incumbent.manifest, incumbent.digest)
         if (decision := self.decision_on(entry)) and decision.action == "promoted":
-            match = dataclasses.replace(match, waived=waived_by_promotion(decision.findings))
-        return Trial(entry.path, incumbent.path, match, pieces, list(intact))
+            context = dataclasses.replace(context, waived=waived_by_promotion(decision.findings))
+        return ReplayRequest(entry.path, incumbent.path, context, samples, list(intact))
 
 
 def _hold(changes: list[str], incumbent: Entry) -> Verdict:

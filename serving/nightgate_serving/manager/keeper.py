@@ -6,20 +6,20 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nightgate_core.decisions import current_pin
 from nightgate_core.errors import NightgateError
-from nightgate_core.manifest import checksums_of, digest_of
-from nightgate_core.store import Store
-from nightgate_serving import logs
+from nightgate_core.versions.decisions import current_pin
+from nightgate_core.versions.manifest import checksums_of, digest_of
+from nightgate_core.versions.store import Store
+from nightgate_serving.config.models import ModelConfig
+from nightgate_serving.ipc.messages import Observation, Route
 from nightgate_serving.manager.admission import Admission
 from nightgate_serving.manager.entry import BLOCKED, Entry
 from nightgate_serving.manager.judge import Judge, Staff
-from nightgate_serving.manager.monitor import Monitor
-from nightgate_serving.manager.notices import Alerts
 from nightgate_serving.manager.snapshots import has_only_grown, remove_snapshots, stamp_of
 from nightgate_serving.manager.survey import take_survey
-from nightgate_serving.messages import Observation, Route
-from nightgate_serving.model_config import ModelConfig
+from nightgate_serving.monitoring.alerts import Alerts
+from nightgate_serving.monitoring.monitor import Monitor
+from nightgate_serving.telemetry import logs
 
 _MAX_REMEMBERED_VERSIONS = 1000
 _TWO_MISSED_NIGHTS_HOURS = 50
@@ -115,8 +115,8 @@ class Keeper:
             if not (monitor and held.live):
                 return False
             monitor.review(self.judge.survey.limits, self.alerts)
-            pieces, intact = monitor.take_unreplayed()
-            if not (pieces or intact) or held.live.verdict in BLOCKED:
+            samples, intact = monitor.take_unreplayed()
+            if not (samples or intact) or held.live.verdict in BLOCKED:
                 return False
             if held.previous and self.judge.follow_decision(held.previous):
                 held.previous, self._has_sought_previous = None, False
@@ -129,7 +129,7 @@ class Keeper:
             try:
                 is_named = self.is_named(held.live.number)
                 await self.judge.after_switch(
-                    held.live, held.previous, pieces, intact, is_named=is_named
+                    held.live, held.previous, samples, intact, is_named=is_named
                 )
                 self.alerts.update("replay", None)
             except NightgateError as error:
@@ -235,7 +235,7 @@ class Keeper:
         held = self.holding
         self.alerts.start_afresh()
         self.monitor = (
-            Monitor(live.number, live.manifest, self.judge.traffic.sample.pieces) if live else None
+            Monitor(live.number, live.manifest, self.judge.traffic.sample.samples) if live else None
         )
         fallbacks = (entry for entry in (was_live, held.previous) if entry and live)
         held.previous = next(

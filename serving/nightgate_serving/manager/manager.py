@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from nightgate_core.errors import Code, NightgateError, StatusError
-from nightgate_serving import logs
-from nightgate_serving.link import Link
-from nightgate_serving.manager.fleet import CheckerLink, Workers
+from nightgate_serving.config.models import ModelConfig, configured_models
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.ipc.link import Link
+from nightgate_serving.ipc.messages import Observation
+from nightgate_serving.ipc.report import Load, ModelReport
+from nightgate_serving.ipc.run_folder import RunFolder
 from nightgate_serving.manager.judge import Staff
 from nightgate_serving.manager.keeper import Holding, Keeper
-from nightgate_serving.manager.load import SAMPLE_SECONDS, RecentLoad
-from nightgate_serving.manager.notices import Notifier
 from nightgate_serving.manager.reporting import report_on
-from nightgate_serving.messages import Observation
-from nightgate_serving.model_config import ModelConfig, configured_models
-from nightgate_serving.processes.run_folder import RunFolder
-from nightgate_serving.report import Load, ModelReport
-from nightgate_serving.settings import Settings
+from nightgate_serving.manager.worker_pool import CheckerLink, WorkerPool
+from nightgate_serving.monitoring.alerts import Notifier
+from nightgate_serving.monitoring.request_rates import SAMPLE_SECONDS, RequestRates
+from nightgate_serving.telemetry import logs
 
 _OBSERVE_SECONDS = 0.5
 _DISCOVER_SECONDS = 1.0
@@ -31,14 +31,14 @@ _REPLAY_SHARE, _MAX_REPLAY_PAUSE_SECONDS = 0.05, 2.0  # Of one core.
 class Manager:
     def __init__(self, settings: Settings, folder: RunFolder) -> None:
         self._settings, self._folder = settings, folder
-        self.workers = Workers(self._observe)
+        self.workers = WorkerPool(self._observe)
         self.checker = CheckerLink(settings.load_timeout_seconds)
         self._staff = Staff(settings, self.workers, self.checker, Notifier(settings.webhook))
         self._keepers: dict[str, Keeper] = {}
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
         self._reloading = asyncio.Lock()
         self._saved_routes: object = None
-        self._loads = RecentLoad(folder.counters)
+        self._loads = RequestRates(folder.counters)
         self._config_fault = ""
         self._discovered: set[Path] = set()
 

@@ -1,7 +1,7 @@
 """Builds a model's sanity report."""
 
+from nightgate_serving.ipc.report import DriftReport, Load, ModelReport
 from nightgate_serving.manager.keeper import Keeper
-from nightgate_serving.report import DriftReport, Load, ModelReport
 
 _LISTED_VERSIONS = 100
 

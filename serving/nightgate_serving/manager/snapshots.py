@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from nightgate_core.completeness import Incomplete, verify, verify_presence
 from nightgate_core.errors import Code
 from nightgate_core.files import files_under
-from nightgate_core.manifest import Manifest, content_digest
+from nightgate_core.versions.completeness import Incomplete, verify, verify_presence
+from nightgate_core.versions.manifest import Manifest, content_digest
 
 _SETTLE_SECONDS = 0.3
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nightgate_core.decisions import Decision
 from nightgate_core.errors import InputError, NightgateError, StatusError
-from nightgate_core.limits import LIMITS_FILE, Limits, read_limits
-from nightgate_core.manifest import read_manifest
-from nightgate_core.store import Store, is_version_name
+from nightgate_core.versions.decisions import Decision
+from nightgate_core.versions.limits import LIMITS_FILE, Limits, read_limits
+from nightgate_core.versions.manifest import read_manifest
+from nightgate_core.versions.store import Store, is_version_name
+from nightgate_serving.config.models import bases_among
+from nightgate_serving.ipc.report import VersionReport
 from nightgate_serving.manager.earlier import earlier_versions
-from nightgate_serving.model_config import bases_among
-from nightgate_serving.report import VersionReport
 
 _LISTED_ATTEMPTS = 20
 

@@ -19,13 +19,13 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.base import Worker
 
-from nightgate_core.limits import read_limits
-from nightgate_serving import logs
-from nightgate_serving.model_config import configured_models
+from nightgate_core.versions.limits import read_limits
+from nightgate_serving.config.models import configured_models
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.ipc.run_folder import RunFolder
 from nightgate_serving.processes import ports, roles
-from nightgate_serving.processes.run_folder import RunFolder
-from nightgate_serving.rest.server import ssl_context
-from nightgate_serving.settings import Settings
+from nightgate_serving.telemetry import logs
+from nightgate_serving.worker.http_server import ssl_context
 
 _MANAGER, _CHECKER, _FIRST_WORKER = range(3)  # Slots.
 _SILENCE_SECONDS = 60  # After this long without a heartbeat, a process is replaced.
@@ -51,7 +51,7 @@ def serve(settings: Settings) -> int:
     try:
         ports.check_socket_path(str(folder.socket), "TMPDIR")
         master = _Master(
-            _Application(roles.Inheritance(settings, models, folder, http_socket, context))
+            _Application(roles.Startup(settings, models, folder, http_socket, context))
         )
         logs.configure(as_json=settings.json_logs)
         gc.freeze()  # What is imported stays shared between the processes.
@@ -74,7 +74,7 @@ def _raise_file_limit() -> None:
 
 
 class _Application(BaseApplication):  # type: ignore[misc]
-    def __init__(self, given: roles.Inheritance) -> None:
+    def __init__(self, given: roles.Startup) -> None:
         self.given = given
         super().__init__()
 
@@ -133,7 +133,7 @@ class _Process(Worker):  # type: ignore[misc]
         uvloop.run(self._live())
 
     async def _live(self) -> None:
-        given: roles.Inheritance = self.app.given
+        given: roles.Startup = self.app.given
         stopping = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)

@@ -7,9 +7,8 @@ import sys
 from pathlib import Path
 
 from nightgate_core.errors import InputError
-from nightgate_serving.settings import Settings
+from nightgate_serving.config.settings import BACKLOG, Settings
 
-BACKLOG = 4096
 _MAX_SOCKET_PATH_BYTES = 103  # On macOS. Linux allows four more.
 
 

@@ -7,25 +7,25 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from nightgate_serving import logs
 from nightgate_serving.checker.checker import Checker
-from nightgate_serving.counters import Counters
+from nightgate_serving.config.models import ModelConfig
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.inference.batch_queue import WorkerContext
 from nightgate_serving.inference.catalog import Catalog
-from nightgate_serving.inference.lane import Facilities
 from nightgate_serving.inference.prediction_log import PredictionLog
-from nightgate_serving.link import ManagerLink
+from nightgate_serving.ipc.link import ManagerLink
+from nightgate_serving.ipc.run_folder import RunFolder
 from nightgate_serving.manager.manager import Manager
-from nightgate_serving.model_config import ModelConfig
-from nightgate_serving.processes.run_folder import RunFolder
-from nightgate_serving.queries import Queries
-from nightgate_serving.rest.server import HttpServer
-from nightgate_serving.settings import Settings
+from nightgate_serving.protocols.queries import Queries
+from nightgate_serving.telemetry import logs
+from nightgate_serving.telemetry.counters import Counters
+from nightgate_serving.worker.http_server import HttpServer
 
 _MAX_MODEL_THREADS = 256  # Started only as needed. Each lane has its own, smaller, limit.
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class Startup:
     """What the master prepared before forking."""
 
     settings: Settings
@@ -35,16 +35,16 @@ class Inheritance:
     ssl_context: ssl.SSLContext | None
 
 
-async def manage(given: Inheritance) -> None:
+async def manage(given: Startup) -> None:
     await Manager(given.settings, given.folder).run(given.models)
 
 
-async def check(given: Inheritance) -> None:
+async def check(given: Startup) -> None:
     await ManagerLink(given.folder.socket, "checker", Checker(given.settings)).maintain(os.getpid())
 
 
 async def serve(
-    given: Inheritance, slot: int, stopping: asyncio.Event, *, is_replacement: bool
+    given: Startup, slot: int, stopping: asyncio.Event, *, is_replacement: bool
 ) -> None:
     settings, counters, log = given.settings, Counters(given.folder.counters), None
     if settings.prediction_log:
@@ -52,7 +52,9 @@ async def serve(
         log = PredictionLog(
             path, settings.prediction_log_rate, settings.prediction_log_bytes, counters
         )
-    catalog = Catalog(Facilities(settings, counters, ThreadPoolExecutor(_MAX_MODEL_THREADS), log))
+    catalog = Catalog(
+        WorkerContext(settings, counters, ThreadPoolExecutor(_MAX_MODEL_THREADS), log)
+    )
     manager = ManagerLink(given.folder.socket, "worker", catalog)
     queries = Queries(catalog, manager, given.folder.counters)
     http = HttpServer(catalog, queries, given.ssl_context)
@@ -62,7 +64,9 @@ async def serve(
 
     if not is_replacement:  # A replacement leaves callers to the workers that can answer.
         await http.listen(sockets)
-    from nightgate_serving.rpc.server import GrpcServer  # Only now that the fork is behind us.
+    from nightgate_serving.worker.grpc_server import (
+        GrpcServer,  # Only now that the fork is behind us.
+    )
 
     begun = asyncio.create_task(catalog.has_begun.wait())
     await asyncio.wait([begun, stopped], return_when=asyncio.FIRST_COMPLETED)

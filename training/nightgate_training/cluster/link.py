@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from nightgate_training.plan import Heartbeat, Message
+from nightgate_training.planning.plan import Heartbeat, Message
 
 HEARTBEAT_SECONDS = 0.5
 _MARK = b"ngt1"  # Tells our own processes from anything else on a port.
@@ -20,7 +20,7 @@ class LinkLost(Exception):
     """Its text completes a sentence about the other end."""
 
 
-class Link:
+class TaskLink:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self.last_heard = time.monotonic()

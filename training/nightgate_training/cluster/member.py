@@ -8,17 +8,19 @@ from functools import partial
 import numpy as np
 
 from nightgate_core.errors import InputError, NightgateError
-from nightgate_training.cluster.layout import Layout, Task
-from nightgate_training.cluster.link import HEARTBEAT_SECONDS, Link, LinkLost
+from nightgate_training.cluster.link import HEARTBEAT_SECONDS, LinkLost, TaskLink
 from nightgate_training.cluster.preflight import await_chief
 from nightgate_training.cluster.process import TaskProcess
-from nightgate_training.plan import Failure, Finish, Message, Ready, Rows, Start
+from nightgate_training.config.settings import Running
+from nightgate_training.planning.cluster_layout import ClusterLayout, Task
+from nightgate_training.planning.plan import Failure, Finish, Message, Ready, Rows, Start
+from nightgate_training.preparation.spool import write_rows
 from nightgate_training.progress import say
-from nightgate_training.settings import Running
-from nightgate_training.spool import write_rows
 
 
-def follow_chief(layout: Layout, task: Task, facts: Mapping[str, str], running: Running) -> None:
+def follow_chief(
+    layout: ClusterLayout, task: Task, facts: Mapping[str, str], running: Running
+) -> None:
     with tempfile.TemporaryFile() as spool:
         process = TaskProcess(f"{task.job}:{task.index}", spool.fileno())
         try:
@@ -32,10 +34,15 @@ def follow_chief(layout: Layout, task: Task, facts: Mapping[str, str], running: 
 
 
 def _relay(
-    layout: Layout, task: Task, chief: Link, process: TaskProcess, spool: int, running: Running
+    layout: ClusterLayout,
+    task: Task,
+    chief: TaskLink,
+    process: TaskProcess,
+    spool: int,
+    running: Running,
 ) -> None:
     """The chief alone decides how the job ends. This side only reports, and waits to be told."""
-    events: queue.Queue[tuple[Link, Message | LinkLost]] = queue.Queue(4)
+    events: queue.Queue[tuple[TaskLink, Message | LinkLost]] = queue.Queue(4)
     for link in (chief, process.link):
         link.listen(partial(lambda link, message: events.put((link, message)), link))
     # The chief sends no heartbeat while it waits for the other tasks.

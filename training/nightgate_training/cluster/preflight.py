@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from nightgate_core.errors import InputError, NightgateError
-from nightgate_training.cluster.layout import Layout, Task
-from nightgate_training.cluster.link import Link, LinkLost
-from nightgate_training.plan import Failure, Hello
+from nightgate_training.cluster.link import LinkLost, TaskLink
+from nightgate_training.planning.cluster_layout import ClusterLayout, Task
+from nightgate_training.planning.plan import Failure, Hello
 from nightgate_training.progress import say
 
 _ANSWER_SECONDS = 5
@@ -25,11 +25,11 @@ _ABSENT_ADVICE = (
 
 
 def meet_peers(
-    layout: Layout, facts: Mapping[str, str], timeout_seconds: float
-) -> dict[Task, Link]:
+    layout: ClusterLayout, facts: Mapping[str, str], timeout_seconds: float
+) -> dict[Task, TaskLink]:
     """The chief's side. If it fails, every task that did answer is told why."""
     deadline = time.monotonic() + timeout_seconds
-    links: dict[Task, Link] = {}
+    links: dict[Task, TaskLink] = {}
     faults: list[NightgateError] = []
 
     def meet(task: Task) -> None:
@@ -37,7 +37,7 @@ def meet_peers(
         problem = "does not answer"
         while time.monotonic() < deadline:
             try:
-                link = Link(socket.create_connection(task.endpoint, _ANSWER_SECONDS))
+                link = TaskLink(socket.create_connection(task.endpoint, _ANSWER_SECONDS))
             except OSError as error:
                 problem = f"cannot be reached ({error.strerror or error})"
             else:
@@ -77,15 +77,15 @@ def meet_peers(
 
 
 def await_chief(
-    layout: Layout, task: Task, facts: Mapping[str, str], timeout_seconds: float
-) -> Link:
+    layout: ClusterLayout, task: Task, facts: Mapping[str, str], timeout_seconds: float
+) -> TaskLink:
     deadline = time.monotonic() + timeout_seconds
     with _listen(task) as listener:
         say(f"This is {task}. Waiting for {layout.chief}.")
         while (left := deadline - time.monotonic()) > 0:
             listener.settimeout(left)
             try:
-                link = Link(listener.accept()[0])
+                link = TaskLink(listener.accept()[0])
             except TimeoutError:
                 break
             link.connection.settimeout(_ANSWER_SECONDS)

@@ -13,9 +13,10 @@ import subprocess
 import sys
 import tempfile
 
-from nightgate_training.cluster.layout import Task
-from nightgate_training.cluster.link import Link
-from nightgate_training.plan import Failure
+from nightgate_core.cpus import usable_cpus
+from nightgate_training.cluster.link import TaskLink
+from nightgate_training.planning.cluster_layout import Task
+from nightgate_training.planning.plan import Failure
 
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "GRPC_VERBOSITY": "ERROR", "TF_ENABLE_ONEDNN_OPTS": "0"}
 _PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
@@ -25,7 +26,7 @@ class TaskProcess:
     def __init__(self, name: str, spool_file: int, *, sharing_with: int = 1) -> None:
         """`sharing_with` is the number of workers on this machine. `name` is for `ps` to show."""
         ours, theirs = socket.socketpair()
-        threads = str(max(_cores() // sharing_with, 1))
+        threads = str(max(usable_cpus() // sharing_with, 1))
         # gRPC would send a cluster's own traffic through a web proxy.
         inherited = {k: v for k, v in os.environ.items() if k not in ("TF_CONFIG", *_PROXIES)}
         defaults = _QUIET | {"TF_NUM_INTRAOP_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
@@ -40,7 +41,7 @@ class TaskProcess:
                 pass_fds=files,
                 env=defaults | inherited | {"KERAS_BACKEND": "tensorflow"},
             )
-        self.link = Link(ours)
+        self.link = TaskLink(ours)
 
     def failure(self, task: Task, *, was_ready: bool) -> Failure:
         """Says why the process ended. Call it once the link is lost.
@@ -74,7 +75,3 @@ class TaskProcess:
         self._process.wait()
         self.link.close()
         self._log.close()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,1 +1,1 @@
-"""What runs inside a task process: networks, steps, checkpoints and the export."""
+"""What runs inside a task process: the training steps, evaluation and checkpoints."""

@@ -8,10 +8,10 @@ slots.
 import numpy as np
 import tensorflow as tf
 
-from nightgate_core.tensors import Array
-from nightgate_training.learning.networks import Network, Pass
-from nightgate_training.learning.optimizers import OPTIMIZERS, Tensor, initial_slots, moving_average
-from nightgate_training.recipe import Recipe
+from nightgate_core.data.tensors import Array
+from nightgate_training.networks.built_in import Network, Pass
+from nightgate_training.networks.optimizers import OPTIMIZERS, Tensor, initial_slots, moving_average
+from nightgate_training.planning.recipe import Recipe
 
 AVERAGE = 1  # The state's row that is evaluated and exported.
 FIRST_SLOT = 2

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nightgate_core.tensors import Array
+from nightgate_core.data.tensors import Array
 from nightgate_training.learning.block import Block
-from nightgate_training.learning.networks import OUTPUT_BIAS, OUTPUT_KERNEL
+from nightgate_training.networks.built_in import OUTPUT_BIAS, OUTPUT_KERNEL
 
 _SCALES = np.exp(np.linspace(-0.7, 0.7, 29))
 _PRIOR_DEVIATION = 0.15  # Of the scale's logarithm. It keeps a few rows from moving it far.

@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from nightgate_core.data.tensors import Array
 from nightgate_core.files import write_atomically
-from nightgate_core.tensors import Array
-from nightgate_training.schedule import Course
+from nightgate_training.planning.schedule import Course
 
 
 @dataclass(frozen=True)

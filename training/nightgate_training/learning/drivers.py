@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from nightgate_core.data.tensors import Array
 from nightgate_core.errors import NightgateError
-from nightgate_core.tensors import Array
-from nightgate_training.cluster.layout import Layout, Task
 from nightgate_training.cluster.loopback import confine_to_loopback
 from nightgate_training.learning.block import FIRST_SLOT, Block
-from nightgate_training.learning.optimizers import Tensor
-from nightgate_training.plan import Plan
+from nightgate_training.networks.optimizers import Tensor
+from nightgate_training.planning.cluster_layout import ClusterLayout, Task
+from nightgate_training.planning.plan import Plan
+from nightgate_training.planning.schedule import rates
 from nightgate_training.prefetch import ahead
-from nightgate_training.schedule import rates
-from nightgate_training.spool import RowStream
+from nightgate_training.preparation.spool import RowStream
 
 
 class Feed:
@@ -101,7 +101,9 @@ class AllReduce(Alone):
 class ParameterServers:
     """Workers do not wait for one another between the chief's evaluations."""
 
-    def __init__(self, block: Block, feeds: list[Feed], strategy: Any, layout: Layout) -> None:
+    def __init__(
+        self, block: Block, feeds: list[Feed], strategy: Any, layout: ClusterLayout
+    ) -> None:
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
         self._feeds, self._chief_works = feeds, layout.chief in layout.workers
         # The strategy places these on the servers in turn, so each holds a stretch of the state.
@@ -155,7 +157,7 @@ class ParameterServers:
 Driver = Alone | ParameterServers
 
 
-def join_cluster(layout: Layout, task: Task) -> Any:
+def join_cluster(layout: ClusterLayout, task: Task) -> Any:
     """The strategy, or None for a lone worker."""
     if layout.strategy == "alone":
         return None
@@ -167,7 +169,7 @@ def join_cluster(layout: Layout, task: Task) -> Any:
     return strategy
 
 
-def serve(layout: Layout, task: Task) -> None:
+def serve(layout: ClusterLayout, task: Task) -> None:
     """A parameter server, or a worker that runs what the chief schedules."""
     resolver = _resolver(layout, task)
     server = tf.distribute.Server(
@@ -177,7 +179,7 @@ def serve(layout: Layout, task: Task) -> None:
     server.join()
 
 
-def _resolver(layout: Layout, task: Task) -> Any:
+def _resolver(layout: ClusterLayout, task: Task) -> Any:
     jobs = layout.addresses()
     if layout.strategy == "ps" and "chief" not in jobs:
         # To TensorFlow, a worker 0 that coordinates is the chief.
@@ -192,6 +194,6 @@ def _resolver(layout: Layout, task: Task) -> Any:
     )
 
 
-def _confine(layout: Layout, task: Task) -> None:
+def _confine(layout: ClusterLayout, task: Task) -> None:
     if layout.is_local:
         confine_to_loopback(task.endpoint[1])

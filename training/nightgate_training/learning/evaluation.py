@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from nightgate_core.data.tensors import Array
 from nightgate_core.errors import NightgateError
-from nightgate_core.tensors import Array
 from nightgate_training.learning.block import Block
 from nightgate_training.learning.checkpoint import Checkpoint
 from nightgate_training.learning.summaries import Summaries
-from nightgate_training.plan import Plan
-from nightgate_training.schedule import after_evaluation, rates
+from nightgate_training.planning.plan import Plan
+from nightgate_training.planning.schedule import after_evaluation, rates
 
 _REPORT_SECONDS = 5
 

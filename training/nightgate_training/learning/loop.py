@@ -7,12 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nightgate_core.tensors import Array
+from nightgate_core.data.tensors import Array
 from nightgate_training.learning.block import AVERAGE, Block
 from nightgate_training.learning.checkpoint import Checkpoint
 from nightgate_training.learning.drivers import Driver
 from nightgate_training.learning.evaluation import Evaluations, epochs, require_finite
-from nightgate_training.plan import Plan
+from nightgate_training.planning.plan import Plan
 
 _BLOCKS_AT_ONCE = 8  # Between chances to save a checkpoint.
 _MAX_LUCK, _LUCK_OF_ONE_ROW = 0.01, 0.3  # As shares of the loss.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from nightgate_core.tfrecord import frame
+from nightgate_core.data.tfrecord import frame
 
 
 class Summaries:

@@ -11,8 +11,8 @@ import threading
 from collections.abc import Iterator
 
 from nightgate_core.errors import InputError, NightgateError
-from nightgate_training.cluster.link import Link, LinkLost
-from nightgate_training.plan import Failure, Message, Progress, Ready, Start
+from nightgate_training.cluster.link import LinkLost, TaskLink
+from nightgate_training.planning.plan import Failure, Message, Progress, Ready, Start
 
 _OPTIONAL_TO_TENSORFLOW = ("keras", "scipy", "pandas", "h5py")
 
@@ -32,7 +32,7 @@ def _quick_imports() -> Iterator[None]:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets it too, and ends this process.
-    link, spool_file = Link(socket.socket(fileno=int(sys.argv[1]))), int(sys.argv[2])
+    link, spool_file = TaskLink(socket.socket(fileno=int(sys.argv[1]))), int(sys.argv[2])
     starts: queue.SimpleQueue[Start] = queue.SimpleQueue()
 
     def deliver(message: Message | LinkLost) -> None:
@@ -46,7 +46,7 @@ def main() -> None:
         with _quick_imports():
             import tensorflow as tf
 
-        from nightgate_training.learning.duties import perform
+        from nightgate_training.learning.task_main import perform
     except Exception as error:
         # The parent quotes the last line. TensorFlow's own last line is a link to its web site.
         cause = error.__context__ or error

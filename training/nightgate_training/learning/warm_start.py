@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from nightgate_core.tensors import Array
-from nightgate_training.features import Features, read_features
-from nightgate_training.learning.networks import EMBEDDINGS
+from nightgate_core.data.tensors import Array
+from nightgate_training.features.encoding import Features, read_features
+from nightgate_training.networks.built_in import EMBEDDINGS
 
 
 def warm_weights(

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from nightgate_core.data.spelling import plain_spelling
+from nightgate_core.data.tensors import Array
 from nightgate_core.errors import InputError
-from nightgate_core.spelling import plain_spelling
-from nightgate_core.tensors import Array
 from nightgate_training.tables import FALSE_SPELLINGS, TRUE_SPELLINGS
 
 MAX_TRACKED = 1_000_000  # Bounds memory. A category that first appears after these is rare.

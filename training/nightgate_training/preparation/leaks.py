@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from nightgate_core.tensors import Array
+from nightgate_core.data.tensors import Array
 
 MIN_ROWS, MAX_ROWS = 100, 10_000
 MAX_DISAGREEMENT = 0.02  # As a share of what unrelated neighbours have.

@@ -9,22 +9,22 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from nightgate_core.assessment import Evidence
+from nightgate_core.data.schema import Schema
+from nightgate_core.data.tensors import Array
 from nightgate_core.errors import InputError
-from nightgate_core.manifest import TableFacts
-from nightgate_core.schema import Schema
-from nightgate_core.tensors import Array
-from nightgate_training.date_features import MIN_SPAN_DAYS, calendar_features
-from nightgate_training.features import Features, Scaling, Vocabulary, columns_of
+from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.versions.manifest import TableFacts
+from nightgate_training.config.settings import Learning, seconds_in
+from nightgate_training.features.dates import MIN_SPAN_DAYS, calendar_features
+from nightgate_training.features.encoding import Features, Scaling, Vocabulary, columns_of
 from nightgate_training.preparation.categories import SYNONYMS, Codes, choose_classes, common_codes
 from nightgate_training.preparation.leaks import leak_notes
-from nightgate_training.preparation.roles import Inheritance, Roles, assign_roles
+from nightgate_training.preparation.roles import InheritedColumns, Roles, assign_roles
 from nightgate_training.preparation.scaling import fit_scaling
 from nightgate_training.preparation.scan import Scan, times
 from nightgate_training.preparation.split import Split, plan_evaluation, plan_split
+from nightgate_training.preparation.spool import Spool, write_rows
 from nightgate_training.progress import counted, say
-from nightgate_training.settings import Learning, seconds_in
-from nightgate_training.spool import Spool, write_rows
 from nightgate_training.tables import MISSING_SPELLINGS, Table
 
 SAMPLE_ROWS, SAMPLE_BYTES = 100_000, 64 << 20
@@ -37,7 +37,7 @@ class Earlier:
     """What the incumbent hands on."""
 
     schema: Schema | None = None
-    inheritance: Inheritance = Inheritance()  # noqa: RUF009
+    inheritance: InheritedColumns = InheritedColumns()  # noqa: RUF009
     features: Features | None = None  # For a warm start, whose weights assume the same scaling.
 
 
@@ -46,7 +46,7 @@ class Prepared:
     features: Features
     spool: Spool
     evidence: Evidence
-    inheritance: Inheritance
+    inheritance: InheritedColumns
 
 
 def prepare(
@@ -70,7 +70,7 @@ def prepare(
             spool = encoder.spool(spool_file, workers)
             evidence = encoder.evidence()
     keys = tuple(column.name for column in roles.keys)
-    inheritance = Inheritance(keys, encoder.split.gate_share, roles.left_out)
+    inheritance = InheritedColumns(keys, encoder.split.gate_share, roles.left_out)
     return Prepared(encoder.features, spool, evidence, inheritance)
 
 

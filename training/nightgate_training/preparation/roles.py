@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import polars as pl
 from msgspec import Struct
 
+from nightgate_core.data.schema import Column, Schema
 from nightgate_core.errors import InputError
-from nightgate_core.schema import Column, Schema
-from nightgate_training.settings import Learning
+from nightgate_training.config.settings import Learning
 from nightgate_training.tables import Table
 
 MAX_NUMBERED_CLASSES = 10  # Whole numbers with more values than the ten digits are a quantity.
 
 
-class Inheritance(Struct, frozen=True):
+class InheritedColumns(Struct, frozen=True):
     """What a later night takes over from this one, besides the schema."""
 
     key_columns: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Roles:
 
 
 def assign_roles(
-    table: Table, learning: Learning, earlier: Schema | None, inherited: Inheritance
+    table: Table, learning: Learning, earlier: Schema | None, inherited: InheritedColumns
 ) -> Roles:
     """`earlier` is the incumbent's schema."""
     label_names = _label_names(table, learning.label)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from nightgate_core.tensors import Array
-from nightgate_training.features import Scaling
+from nightgate_core.data.tensors import Array
+from nightgate_training.features.encoding import Scaling
 
 MAX_KNOTS = 128
 MIN_ROWS_A_VALUE = 20  # In a discrete column, on average.

@@ -7,10 +7,10 @@ from typing import IO
 import numpy as np
 import polars as pl
 
+from nightgate_core.data.schema import Column
+from nightgate_core.data.tensors import Array, Tensors, strings
 from nightgate_core.errors import InputError
-from nightgate_core.schema import Column
-from nightgate_core.tensors import Array, Tensors, strings
-from nightgate_training.date_features import SECONDS_A_DAY
+from nightgate_training.features.dates import SECONDS_A_DAY
 from nightgate_training.preparation.categories import Codes
 from nightgate_training.preparation.roles import Roles
 from nightgate_training.tables import Table

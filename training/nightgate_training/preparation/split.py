@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightgate_core.tensors import Array
-from nightgate_training.date_features import SECONDS_A_DAY
+from nightgate_core.data.tensors import Array
+from nightgate_training.features.dates import SECONDS_A_DAY
 from nightgate_training.preparation.scan import Scan, mix
 
 HELD_OUT_SHARE = 0.1  # For the gate, and as much again for stopping.

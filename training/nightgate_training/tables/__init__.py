@@ -3,17 +3,17 @@
 It never imports TensorFlow.
 """
 
-from nightgate_training.read_options import Kind, ReadOptions
+from nightgate_training.config.read_options import Kind, ReadOptions
 from nightgate_training.tables.arrays import to_tensors
 from nightgate_training.tables.cells import FALSE_SPELLINGS, MISSING_SPELLINGS, TRUE_SPELLINGS
-from nightgate_training.tables.inference import Inference
+from nightgate_training.tables.inference import InferredColumns
 from nightgate_training.tables.table import Table, open_table
 
 __all__ = [
     "FALSE_SPELLINGS",
     "MISSING_SPELLINGS",
     "TRUE_SPELLINGS",
-    "Inference",
+    "InferredColumns",
     "Kind",
     "ReadOptions",
     "Table",

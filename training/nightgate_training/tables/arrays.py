@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from nightgate_core.schema import Column
-from nightgate_core.tensors import Array, Tensors
+from nightgate_core.data.schema import Column
+from nightgate_core.data.tensors import Array, Tensors
 
 
 def to_tensors(frame: pl.DataFrame, columns: Sequence[Column]) -> Tensors:

@@ -15,7 +15,7 @@ from typing import IO
 import polars as pl
 
 from nightgate_core.errors import InputError
-from nightgate_training.tables.layout import Layout, find_layout
+from nightgate_training.tables.layout import TextLayout, find_layout
 from nightgate_training.tables.source import CHUNK_BYTES, PLACE, Source, shown
 
 MAX_LINE_CHARACTERS = 16 << 20
@@ -27,7 +27,7 @@ csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 class DelimitedSource(Source):
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> TextLayout:
         with self.open_text() as stream:
             count = _HEAD_LINES + (self.options.skip_lines or 0)
             lines = list(itertools.islice(iter(lambda: self._line(stream), ""), count))

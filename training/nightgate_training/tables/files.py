@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from nightgate_core.data.tfrecord import starts_with_record
 from nightgate_core.errors import InputError
-from nightgate_core.tfrecord import starts_with_record
-from nightgate_training.read_options import ReadOptions
+from nightgate_training.config.read_options import ReadOptions
 from nightgate_training.tables.delimited import DelimitedSource
 from nightgate_training.tables.json_lines import JsonLinesSource
 from nightgate_training.tables.parquet import ParquetSource

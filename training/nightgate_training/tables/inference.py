@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from nightgate_core.schema import Column
+from nightgate_core.data.schema import Column
 from nightgate_training.tables import cells, dates
 from nightgate_training.tables.source import shown
 
@@ -23,7 +23,7 @@ _NUMBER_WITH_UNIT = r"^-?\d[\d.,]*( ?%| [\p{L}°][\p{L}/²³]{0,3})$"
 
 
 @dataclass(frozen=True)
-class Inference:
+class InferredColumns:
     columns: tuple[Column, ...]  # The model's inputs, in the table's order.
     labels: tuple[Column, ...]  # A label of numbers can also be read as a category, for classes.
     notes: tuple[str, ...]  # What was left out and why, and what the user should look at.

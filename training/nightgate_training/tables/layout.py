@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nightgate_core.errors import InputError
-from nightgate_training.read_options import ReadOptions
+from nightgate_training.config.read_options import ReadOptions
 from nightgate_training.tables.source import listed, shown
 
 # On a tie the earlier wins: in `1,5;2,5` the commas mark decimals.
@@ -20,7 +20,7 @@ _VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/ T-]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     delimiter: str
     names: tuple[str, ...]
     width: int  # Cells on a usual line, which may end in empty ones that have no name.
@@ -48,7 +48,7 @@ class _Row:
         return {index for index, cell in enumerate(self.cells) if _VALUE.fullmatch(cell)}
 
 
-def find_layout(lines: Sequence[str], options: ReadOptions, file: str) -> Layout:
+def find_layout(lines: Sequence[str], options: ReadOptions, file: str) -> TextLayout:
     skipped, delimiter = options.skip_lines or 0, options.delimiter
     if not skipped and lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
         skipped, delimiter = 1, delimiter or hint[1]
@@ -85,7 +85,7 @@ def find_layout(lines: Sequence[str], options: ReadOptions, file: str) -> Layout
         skipped_rows.append(below)
         end = below.last_line
     titles = tuple(lines[row.first_line - 1].strip() for row in skipped_rows)
-    return Layout(delimiter, names, max(width, len(names)), end, titles)
+    return TextLayout(delimiter, names, max(width, len(names)), end, titles)
 
 
 def _rows(lines: Sequence[str], skipped: int, delimiter: str) -> list[_Row]:

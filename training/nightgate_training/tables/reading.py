@@ -7,8 +7,8 @@ from functools import cached_property
 
 import polars as pl
 
+from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
-from nightgate_core.schema import Column
 from nightgate_training.tables import cells, dates
 from nightgate_training.tables.source import PLACE, SKIP_ADVICE, Source, shown
 

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from google.protobuf.message import DecodeError
 
+from nightgate_core.data.tensors import Array
+from nightgate_core.data.tfrecord import read_records
 from nightgate_core.errors import InputError
-from nightgate_core.tensors import Array
-from nightgate_core.tfrecord import read_records
 from nightgate_proto import tensor_pb2 as pb
 from nightgate_training.tables.source import CHUNK_BYTES, PLACE, Source, open_bytes
 

@@ -16,7 +16,7 @@ from typing import IO, cast
 import polars as pl
 
 from nightgate_core.errors import InputError
-from nightgate_training.read_options import ReadOptions
+from nightgate_training.config.read_options import ReadOptions
 
 PLACE = "\0place"  # A column in each chunk: the line, row or record that a row came from.
 CHUNK_BYTES = 8 << 20  # Large enough to hide the cost of a call into Polars, on wide tables too.

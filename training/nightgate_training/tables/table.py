@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
+from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
-from nightgate_core.schema import Column
-from nightgate_training.read_options import Kind, ReadOptions
+from nightgate_training.config.read_options import Kind, ReadOptions
 from nightgate_training.tables import cells, dates
 from nightgate_training.tables.files import find_files, open_source
-from nightgate_training.tables.inference import Guess, Inference, guess, override
+from nightgate_training.tables.inference import Guess, InferredColumns, guess, override
 from nightgate_training.tables.reading import FileReader, View
 from nightgate_training.tables.source import folded, listed, shown
 
@@ -105,7 +105,7 @@ class Table:
         ignore: Collection[str] = (),
         overrides: Mapping[str, Kind] | None = None,
         keep_all: bool = False,
-    ) -> Inference:
+    ) -> InferredColumns:
         """Identifiers and empty columns are left out, unless overridden or `keep_all` is set."""
         labels = [self.require(name) for name in labels]
         ignored = {self.require(name) for name in ignore} - set(labels)
@@ -131,7 +131,9 @@ class Table:
             else:
                 columns.append(found.column)
         notes += [guesses[name].note for name in labels if guesses[name].note]
-        return Inference(tuple(columns), tuple(guesses[n].column for n in labels), tuple(notes))
+        return InferredColumns(
+            tuple(columns), tuple(guesses[n].column for n in labels), tuple(notes)
+        )
 
     def _reader(self, file: Path) -> FileReader:
         return FileReader(open_source(file, self.options), self._date_order)

@@ -1,0 +1,1 @@
+"""Loads SavedModels and runs them through TensorFlow's C API."""

@@ -1,0 +1,173 @@
+"""TensorFlow's C API, from the library inside the `tensorflow` wheel.
+
+Importing the Python package takes seconds and 150 MB, and its calls cost ten times as much.
+The library starts threads, so never open it in a process that will fork.
+"""
+
+import ctypes
+import functools
+import importlib.util
+import math
+import os
+import struct
+import sys
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from nightgate_core.data.tensors import TYPE_CODES, Array, as_bytes, numpy_type, strings
+from nightgate_core.errors import Code, NightgateError, StatusError
+from nightgate_core.runtime.string_records import (
+    RECORD,
+    RECORD_BYTES,
+    are_inline,
+    plain_strings,
+    record_value,
+    records_of,
+)
+from nightgate_proto.tensor_pb2 import DT_STRING
+
+
+class Output(ctypes.Structure):
+    _fields_ = (("operation", c_void_p), ("index", c_int))
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("length", c_size_t), ("deallocator", c_void_p))
+
+
+_P = c_void_p
+# Name -> result type and argument types, from tensorflow/c/c_api.h and the headers it includes.
+_QUICK: dict[str, tuple[Any, ...]] = {
+    "NewStatus": (_P,),
+    "DeleteStatus": (None, _P),
+    "GetCode": (c_int, _P),
+    "Message": (c_char_p, _P),
+    "NewBuffer": (ctypes.POINTER(Buffer),),
+    "DeleteBuffer": (None, _P),
+    "NewGraph": (_P,),
+    "GraphOperationByName": (_P, _P, c_char_p),
+    "NewSessionOptions": (_P,),
+    "DeleteSessionOptions": (None, _P),
+    "SetConfig": (None, _P, c_char_p, c_size_t, _P),
+    "AllocateTensor": (_P, c_int, c_char_p, c_int, c_size_t),
+    "NewTensor": (_P, c_int, c_char_p, c_int, _P, c_size_t, _P, _P),
+    "DeleteTensor": (None, _P),
+    "TensorType": (c_int, _P),
+    "NumDims": (c_int, _P),
+    "Dim": (c_int64, _P, c_int),
+    "TensorData": (_P, _P),
+    "StringCopy": (None, _P, c_char_p, c_size_t),
+    "StringDealloc": (None, _P),
+    "StringGetDataPointer": (_P, _P),
+    "StringGetSize": (c_size_t, _P),
+}
+# Only these release the GIL: getting it back can take longer than a quick call does.
+_SLOW: dict[str, tuple[Any, ...]] = {
+    "LoadSessionFromSavedModel": (_P, _P, _P, c_char_p, _P, c_int, _P, _P, _P),
+    "SessionRun": (None, _P, _P, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
+    "CloseSession": (None, _P, _P),
+    "DeleteSession": (None, _P, _P),
+    "DeleteGraph": (None, _P),
+}
+
+_ALIGNMENT = 64
+_FED_TYPES = TYPE_CODES | {RECORD: DT_STRING}
+
+
+@functools.cache
+def api() -> SimpleNamespace:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # oneDNN doubles the time of small calls.
+    package = importlib.util.find_spec("tensorflow")
+    if package is None or package.origin is None:
+        raise NightgateError("TensorFlow is not installed. Reinstall nightgate.")
+    suffix = "2.dylib" if sys.platform == "darwin" else "so.2"
+    folder = Path(package.origin).parent
+    for part in ("framework", "cc"):
+        path = str(folder / f"libtensorflow_{part}.{suffix}")
+        # ctypes would bind every symbol at once, holding the GIL, which takes half as long again.
+        ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)
+    functions = SimpleNamespace()
+    for library, table in ((ctypes.PyDLL(path), _QUICK), (ctypes.CDLL(path), _SLOW)):
+        for name, (result, *arguments) in table.items():
+            function = getattr(library, f"TF_{name}")
+            function.restype, function.argtypes = result, arguments
+            setattr(functions, name, function)
+    return functions
+
+
+def raise_for(status: int) -> None:
+    tf = api()
+    if code := tf.GetCode(status):
+        raise StatusError(Code(code), tf.Message(status).decode(errors="replace"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _packed_shape(shape: tuple[int, ...]) -> bytes:
+    return struct.pack(f"{len(shape)}q", *shape)
+
+
+def to_tensor(array: Array) -> int:
+    """Copies `array` into a new tensor, which the caller deletes."""
+    tf, shape = api(), array.shape
+    if array.dtype.hasobject:
+        values = array.ravel().tolist()
+        array, gaps = records_of(values)
+        if gaps:
+            return _with_own_strings(shape, array.tobytes(), {at: values[at] for at in gaps})
+    data = array.tobytes()
+    tensor: int = tf.AllocateTensor(
+        _FED_TYPES[array.dtype], _packed_shape(shape), len(shape), len(data)
+    )
+    ctypes.memmove(tf.TensorData(tensor), data, len(data))
+    return tensor
+
+
+def _with_own_strings(shape: tuple[int, ...], data: bytes, missing: dict[int, Any]) -> int:
+    """A model may keep the tensor, so its strings are freed only when TensorFlow lets go of it."""
+    tf, memory = api(), np.empty(len(data) + _ALIGNMENT, np.uint8)
+    start = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
+    ctypes.memmove(start, data, len(data))
+    owned = {start + at * RECORD_BYTES: value for at, value in missing.items()}
+    for address, value in owned.items():
+        tf.StringCopy(address, text := as_bytes(value), len(text))
+    _lent[start] = memory, list(owned)
+    tensor: int = tf.NewTensor(
+        DT_STRING, _packed_shape(shape), len(shape), start, len(data), _take_back, None
+    )
+    return tensor
+
+
+_lent: dict[int, tuple[Array, list[int]]] = {}
+
+
+@ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)  # type: ignore[untyped-decorator]
+def _take_back(start: int, *_: object) -> None:
+    for address in _lent[start][1]:
+        api().StringDealloc(address)
+    del _lent[start]
+
+
+def from_tensor(tensor: int) -> Array:
+    tf = api()
+    dtype = numpy_type(tf.TensorType(tensor))
+    shape = [tf.Dim(tensor, axis) for axis in range(tf.NumDims(tensor))]
+    if not (count := math.prod(shape)):
+        return np.empty(shape, dtype)
+    start = tf.TensorData(tensor)
+    if not dtype.hasobject:
+        return np.ndarray(shape, dtype, ctypes.string_at(start, count * dtype.itemsize))
+    data = ctypes.string_at(start, count * RECORD_BYTES)
+    if are_inline(data):
+        return plain_strings(np.ndarray(shape, RECORD, data))
+    values = [
+        ctypes.string_at(tf.StringGetDataPointer(start + at), tf.StringGetSize(start + at))
+        if data[at] & 3
+        else record_value(data[at : at + RECORD_BYTES])
+        for at in range(0, len(data), RECORD_BYTES)
+    ]
+    return strings(values).reshape(shape)

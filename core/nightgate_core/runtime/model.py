@@ -1,0 +1,186 @@
+"""Loads a SavedModel and runs its signatures. The server and the gate share this one runtime."""
+
+import contextlib
+import ctypes
+import os
+import re
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE, TensorSpec, read_graph
+from nightgate_core.data.schema import GRAPH_FILE
+from nightgate_core.data.tensors import Array, Tensors, from_proto
+from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_core.runtime.libtensorflow import Output, api, from_tensor, raise_for, to_tensor
+from nightgate_proto import saved_model_pb2 as pb
+from nightgate_proto.tensor_pb2 import DT_BOOL
+
+_CLUSTER_PLACEMENT = re.compile(r"/(job|replica|task):[^/]*")
+
+
+@dataclass(frozen=True)
+class RuntimeOptions:
+    tags: tuple[str, ...] = ("serve",)
+    intra_op_threads: int = 1
+    inter_op_threads: int = -1  # Ops run on the calling thread, which saves a hand-off each.
+    gpu_memory_fraction: float = 0.0
+
+    def session_config(self) -> bytes:
+        return pb.SessionConfig(
+            intra_op_parallelism_threads=self.intra_op_threads,
+            inter_op_parallelism_threads=self.inter_op_threads,
+            allow_soft_placement=True,
+            gpu_options={
+                "allow_growth": True,  # Several processes share the device.
+                "per_process_gpu_memory_fraction": self.gpu_memory_fraction,
+            },
+        ).SerializeToString()
+
+
+class _Session:
+    """Closes itself once nothing refers to it, so a running call can never lose its model."""
+
+    def __init__(self, path: Path, options: RuntimeOptions) -> None:
+        tf, config = api(), options.session_config()
+        tags = (ctypes.c_char_p * len(options.tags))(*(tag.encode() for tag in options.tags))
+        status, settings, buffer = tf.NewStatus(), tf.NewSessionOptions(), tf.NewBuffer()
+        self.graph: int = tf.NewGraph()
+        try:
+            tf.SetConfig(settings, config, len(config), status)
+            self.handle: int = tf.LoadSessionFromSavedModel(
+                settings, None, os.fsencode(path), tags, len(tags), self.graph, buffer, status
+            )
+            weakref.finalize(self, _close, self.handle, self.graph).atexit = False
+            raise_for(status)
+            meta_graph = ctypes.string_at(buffer.contents.data, buffer.contents.length)
+        finally:
+            tf.DeleteBuffer(buffer)
+            tf.DeleteSessionOptions(settings)
+            tf.DeleteStatus(status)
+        # Copied, because a view would keep the whole parsed graph in memory.
+        self.signature_defs = {
+            name: pb.SignatureDef.FromString(definition.SerializeToString())
+            for name, definition in pb.MetaGraphDef.FromString(meta_graph).signature_def.items()
+        }
+
+    def endpoints(self, infos: Mapping[str, pb.TensorInfo], aliases: Sequence[str]) -> object:
+        found = (Output * len(aliases))()
+        for slot, alias in zip(found, aliases, strict=True):
+            operation, _, index = infos[alias].name.partition(":")
+            slot.operation = api().GraphOperationByName(self.graph, operation.encode())
+            slot.index = int(index or 0)
+            if not slot.operation:
+                raise invalid(f"{alias!r} is not a dense tensor of this model's graph.")
+        return found
+
+
+def _close(session: int | None, graph: int) -> None:
+    tf = api()
+    if session:
+        status = tf.NewStatus()
+        tf.CloseSession(session, status)
+        tf.DeleteSession(session, status)
+        tf.DeleteStatus(status)
+    tf.DeleteGraph(graph)
+
+
+class Signature:
+    """One entry point of a model. `run` is safe to call from several threads."""
+
+    def __init__(self, session: _Session, name: str) -> None:
+        self.name = name
+        self.definition = definition = session.signature_defs[name]
+        self.inputs = {k: TensorSpec.of(v) for k, v in sorted(definition.inputs.items())}
+        self.outputs = {k: TensorSpec.of(v) for k, v in sorted(definition.outputs.items())}
+        self.defaults = {k: from_proto(v) for k, v in definition.defaults.items()}
+        self._session = session
+        self._feeds: object = None
+        self._fetches: dict[tuple[str, ...], object] = {}
+
+    def prepare(self, wanted: Sequence[str] = ()) -> None:
+        """Has TensorFlow optimise the graph, as it would on the first call, without running it.
+
+        It checks the types of the feeds only after that work, so a wrong type stops it just in
+        time. No input is invented, and a stateful model is not touched.
+        """
+        wrong: Tensors = {
+            alias: np.zeros(0, np.int8 if spec.dtype == DT_BOOL else np.bool_)
+            for alias, spec in self.inputs.items()
+        }
+        if wrong:
+            with contextlib.suppress(StatusError):
+                self.run(wrong, wanted)
+
+    def run(self, inputs: Mapping[str, Array], wanted: Sequence[str] = ()) -> Tensors:
+        """Computes the `wanted` outputs, or all. Declared shapes are not enforced."""
+        tf, session, definition = api(), self._session, self.definition
+        names = tuple(wanted or self.outputs)
+        if (fetches := self._fetches.get(names)) is None:
+            self._feeds = session.endpoints(definition.inputs, list(self.inputs))
+            fetches = self._fetches[names] = session.endpoints(definition.outputs, names)
+        fed = (ctypes.c_void_p * len(self.inputs))()
+        fetched = (ctypes.c_void_p * len(names))()
+        status = tf.NewStatus()
+        try:
+            for index, alias in enumerate(self.inputs):
+                fed[index] = to_tensor(inputs[alias])
+            tf.SessionRun(
+                session.handle, None, self._feeds, fed, len(fed), fetches, fetched, len(fetched),
+                None, 0, None, status,
+            )  # fmt: skip
+            raise_for(status)
+            return dict(zip(names, map(from_tensor, fetched), strict=True))
+        finally:
+            for tensor in fed[:] + fetched[:]:
+                tf.DeleteTensor(tensor)
+            tf.DeleteStatus(status)
+
+
+class Model:
+    def __init__(self, path: Path, options: RuntimeOptions | None = None) -> None:
+        session = _open(path, options or RuntimeOptions())
+        self.signature_defs = session.signature_defs
+        self.signatures = {
+            name: Signature(session, name)
+            for name in session.signature_defs
+            if not name.startswith("__saved_model_")  # Initialisers, not entry points.
+        }
+
+    def signature(self, name: str = DEFAULT_SIGNATURE) -> Signature:
+        if name not in self.signatures:
+            raise StatusError(
+                Code.FAILED_PRECONDITION,
+                f"The model has no signature {name!r}. It has: {', '.join(self.signatures)}.",
+            )
+        return self.signatures[name]
+
+
+def _open(path: Path, options: RuntimeOptions) -> _Session:
+    unpinned = _without_cluster_pins(path / GRAPH_FILE)
+    if unpinned is None:
+        return _Session(path, options)
+    with tempfile.TemporaryDirectory(prefix="nightgate-") as scratch:
+        for entry in path.resolve().iterdir():
+            if entry.name != GRAPH_FILE:
+                Path(scratch, entry.name).symlink_to(entry)
+        Path(scratch, GRAPH_FILE).write_bytes(unpinned)
+        return _Session(Path(scratch), options)
+
+
+def _without_cluster_pins(graph_file: Path) -> bytes | None:
+    """A graph placed on `/job:ps` loads nowhere else, even with soft placement."""
+    content = graph_file.read_bytes() if graph_file.exists() else b""
+    if b"/job:" not in content and b"/task:" not in content:
+        return None
+    saved_model = read_graph(content)
+    for meta_graph in saved_model.meta_graphs:
+        graph = meta_graph.graph_def
+        for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
+            for node in nodes:
+                node.device = _CLUSTER_PLACEMENT.sub("", node.device)
+    return saved_model.SerializeToString()

@@ -1,0 +1,44 @@
+"""The few statistics that the checks share."""
+
+import math
+
+import numpy as np
+
+from nightgate_core.data.tensors import Array
+
+EPSILON = 1e-7  # About as near to 1 as a float32 gets.
+_TIME_BLOCKS = 10
+
+
+def logit(probabilities: Array | float) -> Array:
+    clipped = np.clip(np.asarray(probabilities, np.float64), EPSILON, 1 - EPSILON)
+    odds: Array = np.log(clipped / (1 - clipped))
+    return odds
+
+
+def standard_error(values: Array, *, in_time_order: bool = False) -> float:
+    """Of the mean. Neighbours in time resemble each other, so they count for fewer rows."""
+    if len(values) < 2:
+        return math.inf
+    error = float(values.std(ddof=1)) / math.sqrt(len(values))
+    if in_time_order and len(values) >= 2 * _TIME_BLOCKS:
+        blocks = np.array([block.mean() for block in np.array_split(values, _TIME_BLOCKS)])
+        return max(error, standard_error(blocks))
+    return error
+
+
+def standardised(table: Array) -> Array:
+    """Each column with mean 0 and deviation 1, or all zeros if it is constant."""
+    spread = table.std(axis=0)
+    scaled: Array = (table - table.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    return scaled
+
+
+def auc(scores: Array, is_positive: Array, weights: Array) -> float:
+    """The chance that a positive outranks a negative, with ties as half. NaN if one is absent."""
+    _, groups = np.unique(scores, return_inverse=True)
+    positives = np.bincount(groups, weights * is_positive)
+    negatives = np.bincount(groups, weights * ~is_positive)
+    pairs = positives.sum() * negatives.sum()
+    wins = (positives * (negatives.cumsum() - negatives / 2)).sum()
+    return float(wins / pairs) if pairs else math.nan

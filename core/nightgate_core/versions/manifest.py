@@ -1,0 +1,94 @@
+"""`assets.extra/nightgate.json`: what a version is, and the evidence that it was published on."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from nightgate_core.data.schema import Schema
+from nightgate_core.errors import Code, StatusError
+from nightgate_core.files import Checksum, checksum, files_under
+from nightgate_core.statistics.summaries import Distribution, Summary
+from nightgate_core.versions.formats import decode_stored
+from nightgate_core.versions.verdict import Verdict
+
+FORMAT = 1
+MANIFEST_FILE = "assets.extra/nightgate.json"
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+
+
+class TableFacts(Struct, frozen=True):
+    """About the whole table, not only the held-out rows."""
+
+    rows: int
+    label_means: tuple[float, ...] = ()  # The share of each class, or the mean of each label.
+    label_spreads: tuple[float, ...] = ()  # Regression only: standard deviations.
+    is_held_out: bool = False  # Of another trainer's table, only these rows are known.
+
+
+class Probes(Struct, frozen=True):
+    """Made-up rows, by column, and the numeric outputs that they must give. Null is NaN."""
+
+    inputs: dict[str, list[Any]]
+    outputs: dict[str, list[Any]]
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    created: float
+    # Our trainer's exports promise independent rows and the documented missing values.
+    native: bool
+    checksums: dict[str, Checksum]
+    schema: Schema
+    table: TableFacts
+    training: dict[str, Any]  # The trainer's own record: settings, data fingerprint, split.
+    metrics: dict[str, float | None]
+    verdict: Verdict
+    outputs: dict[str, Summary]
+    input_distributions: dict[str, Distribution]
+    output_distributions: dict[str, Distribution]
+    probes: Probes
+    # By column: the categories that spell a number in their own way, such as 7 as "007".
+    spellings: dict[str, dict[str, str]] = {}
+    # Digests of the earlier versions that labels showed this one to match or beat, newest first.
+    matches: tuple[str, ...] = ()
+    # The digest of an earlier version that was better still, which later nights must also match.
+    best: str | None = None
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.checksums)
+
+
+def read_manifest(version: Path) -> Manifest | None:
+    try:
+        content = (version / MANIFEST_FILE).read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        return decode_stored(content, Manifest, MANIFEST_FILE, newest_format=FORMAT)
+    except msgspec.DecodeError as error:
+        raise StatusError(Code.DATA_LOSS, f"{MANIFEST_FILE} is damaged: {error}.") from error
+
+
+def write_manifest(version: Path, manifest: Manifest) -> None:
+    (version / MANIFEST_FILE).write_bytes(msgspec.json.encode(manifest) + b"\n")
+
+
+def checksums_of(version: Path) -> dict[str, Checksum]:
+    files = files_under(version)
+    return {name: checksum(path) for name, path in files.items() if name != MANIFEST_FILE}
+
+
+def digest_of(checksums: Mapping[str, Checksum]) -> str:
+    listing = "".join(f"{entry.sha256} {name}\n" for name, entry in sorted(checksums.items()))
+    return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+def content_digest(version: Path) -> str:
+    """Identifies what a version holds, so that a decision does not outlive its subject."""
+    manifest = read_manifest(version)
+    return manifest.digest if manifest else digest_of(checksums_of(version))

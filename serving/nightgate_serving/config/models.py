@@ -1,0 +1,109 @@
+"""Which models to serve, from a path, from flags or from a model config."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nightgate_core.data.schema import GRAPH_FILE
+from nightgate_core.errors import InputError
+from nightgate_core.versions.store import PRIVATE_FOLDER, numbered_folders
+from nightgate_proto import management_pb2 as pb
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.config.upstream_files import read_message
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    name: str
+    base: Path
+    latest: int | None = 1  # How many of the newest sound versions to serve. None is all.
+    specific: tuple[int, ...] | None = None
+    labels: dict[str, int] = field(default_factory=dict)
+
+
+def configured_models(settings: Settings) -> list[ModelConfig]:
+    if file := settings.model_config_file:
+        config = read_message(file, pb.ModelServerConfig())
+        try:
+            return from_message(config)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from error
+    if base := settings.model_base_path:
+        _refuse_a_version(base)
+        return [ModelConfig(settings.model_name or "default", base)]
+    return _models_under(settings.path or Path(), settings.model_name)
+
+
+def from_message(config: pb.ModelServerConfig) -> list[ModelConfig]:
+    if not config.HasField("model_config_list"):
+        raise InputError("The config has no model_config_list.")
+    models: dict[str, ModelConfig] = {}
+    for entry in config.model_config_list.config:
+        if not entry.name:
+            raise InputError("A model has no name.")
+        if entry.name in models:
+            raise InputError(f"Model {entry.name!r} is listed twice.")
+        models[entry.name] = _model(entry)
+    return list(models.values())
+
+
+def _model(entry: pb.ModelConfig) -> ModelConfig:
+    name, policy = entry.name, entry.model_version_policy
+    if entry.model_platform != "tensorflow" and (
+        entry.model_platform or entry.model_type != pb.ModelConfig.TENSORFLOW
+    ):
+        raise InputError(f'Model {name!r} needs model_platform: "tensorflow".')
+    if entry.HasField("logging_config"):
+        raise InputError(f"Model {name!r} has a logging_config. Use --prediction-log instead.")
+    base = local_path(entry.base_path)
+    if not base.is_absolute():
+        raise InputError(f"The base_path of {name!r} must be absolute, and is {entry.base_path!r}.")
+    return ModelConfig(
+        name,
+        base,
+        latest=None if policy.HasField("all") else policy.latest.num_versions or 1,
+        specific=tuple(policy.specific.versions) if policy.HasField("specific") else None,
+        labels=dict(entry.version_labels),
+    )
+
+
+def local_path(text: str) -> Path:
+    text = text.removeprefix("file://")
+    if "://" in text or "\0" in text:
+        raise InputError(f"{text!r} is not a local path. Mount the bucket, or sync it to a folder.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def _models_under(path: Path, name: str | None) -> list[ModelConfig]:
+    """`path` is one model's directory, or a directory of those."""
+    if not path.is_dir():
+        raise InputError(f"{path} is not a directory. Give the one that models are exported to.")
+    _refuse_a_version(path)
+    children = [] if name or _is_base(path) else sorted(bases_among(path.iterdir()))
+    if not children:
+        return [ModelConfig(name or path.name, path)]
+    return [ModelConfig(child.name, child) for child in children]
+
+
+def bases_among(paths: Iterable[Path]) -> Iterable[Path]:
+    for path in paths:
+        try:
+            if not path.name.startswith(".") and path.is_dir() and _is_base(path):
+                yield path
+        except PermissionError:  # Such as lost+found, at the top of a volume.
+            continue
+
+
+def _is_base(path: Path) -> bool:
+    return bool(numbered_folders(path)) or (path / PRIVATE_FOLDER).is_dir()
+
+
+def _refuse_a_version(path: Path) -> None:
+    if (path / GRAPH_FILE).exists():
+        advice = (
+            f"Serve {path.parent}" if path.name.isdigit() else f"Move its files to {path / '1'}"
+        )
+        raise InputError(
+            f"{path} is one SavedModel, not a directory of numbered versions. {advice} instead."
+        )

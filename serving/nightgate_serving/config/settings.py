@@ -1,0 +1,96 @@
+"""Everything that the flags and their files decide. Fixed for the life of a server."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+MEBIBYTE = 1 << 20
+BACKLOG = 4096  # Connections that the kernel holds until a worker accepts them.
+
+
+@dataclass(frozen=True)
+class Batching:
+    enabled: bool = False  # For other trainers' models. Our own exports are always merged.
+    per_model: bool = False
+    max_rows: int = 1000
+    allowed_sizes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM text. With `client_ca`, clients must present a certificate that it signed."""
+
+    certificate: bytes
+    key: bytes = field(repr=False)
+    client_ca: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    # Where the models are: exactly one of these three.
+    path: Path | None = None
+    model_base_path: Path | None = None
+    model_config_file: Path | None = None
+    model_name: str | None = None
+    config_poll_seconds: float = 0
+    poll_seconds: float = 0.5
+    allow_labels_for_unavailable_versions: bool = False
+
+    host: str = "127.0.0.1"
+    grpc_port: int = 8500
+    http_port: int = 8501
+    grpc_socket_path: str | None = None
+    grpc_options: tuple[tuple[str, str | int], ...] = ()
+    grpc_tls: Tls | None = None
+    http_tls_files: tuple[Path, Path, Path | None] | None = None
+    token: str | None = field(default=None, repr=False)
+    cors: bool = False
+    metrics_path: str | None = None  # Beside /metrics.
+
+    workers: int = 1
+    model_threads: int = 1
+    tags: tuple[str, ...] = ("serve",)
+    intra_op_threads: int = 1
+    inter_op_threads: int = -1
+    gpu_memory_fraction: float = 0
+    warmup_iterations: int = 1
+    max_load_retries: int | None = None
+    max_retry_seconds: float = 30
+    load_timeout_seconds: float = 600
+    batching: Batching = Batching()
+    outputs_as_content: bool = False
+    check_method_names: bool = False
+
+    max_request_bytes: int = 64 * MEBIBYTE
+    max_tensor_bytes: int = 256 * MEBIBYTE
+    max_header_bytes: int = 32 << 10
+    max_connections: int = 4096
+    max_queue: int = 1024
+    http_timeout_seconds: float = 30
+    read_timeout_seconds: float = 30
+    idle_timeout_seconds: float = 620  # Longer than cloud load balancers keep a connection.
+    drain_seconds: float = 25  # Inside the 30 s that Kubernetes allows.
+
+    sanity: Literal["enforce", "warn", "off"] = "enforce"
+    state_dir: Path | None = None
+    webhook: str | None = field(default=None, repr=False)
+    json_logs: bool = True
+    prediction_log: Path | None = None
+    prediction_log_rate: float = 1.0
+    prediction_log_bytes: int = 64 * MEBIBYTE
+
+    @property
+    def max_waiting_bytes(self) -> int:
+        """Of requests that are still arriving at one worker, or are queued for one model."""
+        return 8 * self.max_request_bytes
+
+    @property
+    def on_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def address(self, port: int) -> str:
+        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"

@@ -1,0 +1,1 @@
+"""The HTTP/1.1 transport. It knows nothing about models."""

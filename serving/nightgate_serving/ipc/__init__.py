@@ -1,0 +1,1 @@
+"""The calls and messages that pass between the manager, the checker and the workers."""

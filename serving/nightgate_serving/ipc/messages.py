@@ -1,0 +1,94 @@
+"""What the manager, the workers and the checker tell each other."""
+
+import pickle
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from nightgate_core.data.rows import row_count, row_keys, take
+from nightgate_core.data.tensors import Array, Tensors
+from nightgate_core.errors import Code
+from nightgate_core.statistics.sketch import Sketch
+
+State = Literal["LOADING", "AVAILABLE", "END"]
+
+
+@dataclass(frozen=True)
+class Route:
+    """What a worker serves under one name. Each version is a private snapshot of its files."""
+
+    versions: dict[int, Path]
+    default: int | None
+    labels: dict[str, int]
+    observed: bool
+
+
+@dataclass(frozen=True)
+class VersionStatus:
+    version: int
+    state: State
+    code: Code = Code.OK
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class SampledRows:
+    """Live inputs for one signature, along a first axis.
+
+    That axis runs over rows, or if `whole`, over requests that cannot be cut into rows.
+    """
+
+    signature: str
+    inputs: Tensors
+    whole: bool = False
+
+    def __len__(self) -> int:
+        return row_count(self.inputs) or 0
+
+    def only(self, rows: Array | slice) -> "SampledRows":
+        part = SampledRows(self.signature, take(self.inputs, rows), self.whole)
+        if "keys" in vars(self):
+            vars(part)["keys"] = self.keys[rows]
+        return part
+
+    @cached_property
+    def keys(self) -> Array:
+        """A hash of each row, on which all the processes of one server agree."""
+        return row_keys(self.inputs) ^ np.uint64(hash((self.signature, self.whole)) % 2**64)
+
+    @property
+    def bytes(self) -> int:
+        return sum(
+            array.nbytes + (sum(map(len, array.ravel().tolist())) if array.dtype.hasobject else 0)
+            for array in self.inputs.values()
+        )
+
+
+@dataclass(frozen=True)
+class RequestShape:
+    """How a caller spells its requests."""
+
+    uses_names: bool = True
+    extra_fields: frozenset[str] = frozenset()
+
+
+@dataclass
+class Observation:
+    """What one worker saw of one signature of one version since it was last asked."""
+
+    model: str
+    version: int
+    signature: str
+    request_shapes: set[RequestShape] = field(default_factory=set)
+    sketches: dict[str, Sketch] = field(default_factory=dict)
+    pickled_samples: list[bytes] = field(default_factory=list)
+    # One request as it came, because a model may take each of its rows and yet fail on it.
+    intact: SampledRows | None = None
+
+    @cached_property
+    def samples(self) -> list[tuple[SampledRows, Tensors]]:
+        """Inputs, each with its outputs as columns of numbers, or with none if it failed."""
+        return list(map(pickle.loads, self.pickled_samples))

@@ -1,0 +1,77 @@
+"""The sanity report: what is live, how its outputs look, and the verdict on each version."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from nightgate_core.gate.drift import Drift
+from nightgate_core.statistics.summaries import Summary
+from nightgate_core.versions.history import Word
+from nightgate_core.versions.verdict import Finding
+from nightgate_serving.ipc.messages import State
+
+LISTED_VERSIONS = 15  # The dashboard shows this many, so the report has at least these.
+
+
+class Alert(Struct, frozen=True):
+    kind: str
+    message: str
+    since: float
+
+
+class VersionReport(Struct, frozen=True):
+    version: int
+    state: State
+    verdict: Word
+    reason: str
+    findings: tuple[Finding, ...]
+    metrics: dict[str, float | None]  # On held-out rows, if the version has a manifest.
+    since: float
+
+
+class OutputReport(Struct, frozen=True):
+    live: Summary
+    reference: Summary | None
+
+
+class Histogram(Struct, frozen=True):
+    """The share of distinct rows between each edge and the next."""
+
+    edges: list[float]
+    live: list[float]
+    reference: list[float]
+
+
+class DriftReport(Struct, frozen=True):
+    """`inputs` and `outputs` are empty while there are too few rows."""
+
+    status: Literal["too_little_data", "steady", "drifted"]
+    distinct_rows: int
+    inputs: dict[str, Drift]
+    outputs: dict[str, Drift]
+
+
+class Load(Struct, frozen=True):
+    """Calls for inference over the last minute. Latencies are rounded up to a histogram bucket."""
+
+    requests_per_second: float = 0.0
+    failures_per_second: float = 0.0
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+
+
+class ModelReport(Struct, frozen=True, kw_only=True):
+    model: str
+    sanity: str
+    live_version: int | None
+    live_since: float | None
+    age_seconds: float | None
+    pinned_version: int | None
+    storage: Literal["ok", "degraded"]
+    alerts: list[Alert]
+    load: Load
+    outputs: dict[str, OutputReport]
+    histograms: dict[str, Histogram]
+    drift: DriftReport
+    versions: list[VersionReport]
+    example_row: dict[str, Any] | None  # Made up, column by column.

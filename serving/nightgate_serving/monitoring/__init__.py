@@ -1,0 +1,1 @@
+"""Samples and summarises live traffic, and raises alerts about it."""

@@ -1,0 +1,78 @@
+"""Summarises a signature's live outputs, many batches at a time, and has its inputs sampled."""
+
+from collections import defaultdict
+
+from nightgate_core.data.rows import join, row_count, row_form, stacked
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
+from nightgate_core.data.tensors import Tensors
+from nightgate_core.runtime.packing import Packing
+from nightgate_core.statistics.sketch import Sketch, merge_into, series
+from nightgate_serving.ipc.messages import Observation, RequestShape, SampledRows
+from nightgate_serving.monitoring.sampler import Sampler
+
+_MAX_INTACT_BYTES = 1 << 20
+_MAX_PENDING_BYTES = 256 << 10  # Sketching more at once would hold up callers.
+_BYTES_A_BATCH = 500  # What holding on to one costs, apart from its values.
+_MAX_HABITS = 64
+
+
+class Observer:
+    def __init__(
+        self,
+        model: str,
+        version: int,
+        signature: str,
+        packing: Packing | None,
+        columns: tuple[str, ...],
+    ) -> None:
+        self._subject = (model, version, signature)
+        self._prefix = "" if signature == DEFAULT_SIGNATURE else f"{signature}/"
+        self._is_packed, self._columns = bool(packing), columns
+        self._seen = Observation(*self._subject)
+        self._sampler = Sampler(signature, packing, columns)
+        self._pending: list[Tensors] = []
+        self._pending_bytes = 0
+        self._latest_feed: Tensors = {}
+
+    def note(self, request_shape: RequestShape) -> None:
+        request_shapes = self._seen.request_shapes
+        request_shapes.add(request_shape if len(request_shapes) < _MAX_HABITS else RequestShape())
+
+    def answered(self, feed: Tensors, outputs: Tensors, rows: int | None, size: int) -> None:
+        """`size` is the requests' bytes."""
+        whole = not (self._is_packed or (rows and rows == row_count(outputs)))
+        if size <= _MAX_INTACT_BYTES and not self._is_packed:
+            self._latest_feed = feed
+        numbers = {name: array for name, array in outputs.items() if not array.dtype.hasobject}
+        if whole:
+            feed, numbers, rows = stacked(feed), stacked(numbers), 1
+        if feed and rows:
+            self._sampler.offer(feed, numbers, rows, size, whole=whole)
+        self._pending.append(numbers)
+        self._pending_bytes += _BYTES_A_BATCH
+        for array in numbers.values():
+            self._pending_bytes += array.nbytes
+        if self._pending_bytes > _MAX_PENDING_BYTES:
+            self._sketch()
+
+    def failed(self, feed: Tensors) -> None:
+        self._sampler.offer_failure(feed)
+
+    def collect(self) -> Observation | None:
+        self._sketch()
+        seen, self._seen = self._seen, Observation(*self._subject)
+        seen.pickled_samples = self._sampler.collect()
+        if self._latest_feed:
+            seen.intact = SampledRows(seen.signature, stacked(self._latest_feed), whole=True)
+            self._latest_feed = {}
+        return seen if seen.request_shapes or seen.pickled_samples or seen.sketches else None
+
+    def _sketch(self) -> None:
+        alike: dict[object, list[Tensors]] = defaultdict(list)
+        for outputs in self._pending:
+            alike[row_form(outputs)].append(outputs)
+        self._pending, self._pending_bytes = [], 0
+        for parts in alike.values():
+            columns = series(join(parts), self._columns)
+            sketches = {self._prefix + name: Sketch(values) for name, values in columns.items()}
+            merge_into(self._seen.sketches, sketches)

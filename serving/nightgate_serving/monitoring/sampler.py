@@ -1,0 +1,100 @@
+"""Picks the live rows that go on to be replayed, evenly over time."""
+
+import math
+import pickle
+from collections import defaultdict
+from time import monotonic
+
+import numpy as np
+
+from nightgate_core.data.rows import join, row_count, row_form, stacked, take
+from nightgate_core.data.tensors import Tensors
+from nightgate_core.runtime.packing import Packing
+from nightgate_core.statistics.sketch import series
+from nightgate_serving.ipc.messages import SampledRows
+
+# Ordinary traffic stays under the rate, and so does a burst after a quiet spell.
+_ROWS_A_SECOND, _MAX_BURST_ROWS = 1000, 10_000
+_MIN_SHARE_ROWS = 100  # Of a large request, even if that overdraws the allowance.
+# Rows are pickled a few at a time, because doing a whole burst would hold up callers.
+_PIECE_ROWS, _PIECE_BYTES = 500, 1 << 20
+# Between two collections. Rows that fail or give no finite answer have places of their own.
+_MAX_BYTES, _MAX_FAILED_ROWS, _MAX_NON_FINITE_ROWS = 16 << 20, 1000, 250
+
+
+class Sampler:
+    def __init__(self, signature: str, packing: Packing | None, columns: tuple[str, ...]) -> None:
+        self._signature, self._packing, self._columns = signature, packing, columns
+        self._random = np.random.default_rng()
+        self._busy_until = -math.inf  # When the rate will have paid for the rows taken so far.
+        self._taken: list[tuple[Tensors, Tensors, bool]] = []
+        self._taken_rows = self._taken_bytes = 0
+        self._pickled: list[bytes] = []
+        self._renew_places()
+
+    def offer(self, feed: Tensors, outputs: Tensors, rows: int, size: int, *, whole: bool) -> None:
+        """`outputs` are the numeric ones, and `size` is the requests' bytes."""
+        if self._bytes_left <= 0:
+            return
+        now, chosen = monotonic(), None
+        if now > self._busy_until:
+            paid_until = max(self._busy_until, now - _MAX_BURST_ROWS / _ROWS_A_SECOND)
+            places = max(int((now - paid_until) * _ROWS_A_SECOND), _MIN_SHARE_ROWS)
+            self._busy_until = paid_until + min(rows, places) / _ROWS_A_SECOND
+            if rows <= places:
+                self._take(feed, outputs, rows, size, whole)
+                return
+            chosen = np.sort(self._random.choice(rows, places, replace=False))
+        if self._non_finite_left and not all(np.isfinite(a).all() for a in outputs.values()):
+            finite = [np.isfinite(a).reshape(rows, -1).all(axis=1) for a in outputs.values()]
+            broken = np.flatnonzero(~np.all(finite, axis=0))[: self._non_finite_left]
+            self._non_finite_left -= len(broken)
+            chosen = broken if chosen is None else np.union1d(chosen, broken)
+        if chosen is not None:
+            share = size * len(chosen) // rows
+            self._take(take(feed, chosen), take(outputs, chosen), len(chosen), share, whole)
+
+    def offer_failure(self, feed: Tensors) -> None:
+        """The previous version may be able to answer these."""
+        if feed and (rows := row_count(feed)) != 0 and self._failed_left:
+            kept = take(feed, slice(self._failed_left)) if rows else stacked(feed)
+            self._failed_left -= min(rows or 1, self._failed_left)
+            self._pickle(kept, {}, whole=not rows)
+
+    def collect(self) -> list[bytes]:
+        self._pickle_taken()
+        pickled, self._pickled = self._pickled, []
+        self._renew_places()
+        return pickled
+
+    def _renew_places(self) -> None:
+        self._bytes_left, self._failed_left = _MAX_BYTES, _MAX_FAILED_ROWS
+        self._non_finite_left = _MAX_NON_FINITE_ROWS
+
+    def _take(self, feed: Tensors, outputs: Tensors, rows: int, size: int, whole: bool) -> None:
+        self._taken.append((feed, outputs, whole))
+        self._taken_rows += rows
+        self._taken_bytes += size
+        if self._taken_rows >= _PIECE_ROWS or self._taken_bytes >= _PIECE_BYTES:
+            self._pickle_taken()
+
+    def _pickle_taken(self) -> None:
+        alike: dict[tuple[bool, object, object], list[tuple[Tensors, Tensors]]] = defaultdict(list)
+        for feed, outputs, whole in self._taken:
+            alike[whole, row_form(feed), row_form(outputs)].append((feed, outputs))
+        self._taken, self._taken_rows, self._taken_bytes = [], 0, 0
+        for (whole, *_), batches in alike.items():
+            feed, outputs = map(join, zip(*batches, strict=True))
+            self._pickle(feed, series(outputs, self._columns), whole=whole)
+
+    def _pickle(self, feed: Tensors, columns: Tensors, *, whole: bool) -> None:
+        sampled = SampledRows(
+            self._signature, self._packing.unpack(feed) if self._packing else feed, whole
+        )
+        room, size = max(self._bytes_left, 0), sampled.bytes
+        if size > room:
+            kept = slice(len(sampled) * room // size)
+            sampled, columns = sampled.only(kept), take(columns, kept)
+        if len(sampled):
+            self._bytes_left -= size
+            self._pickled.append(pickle.dumps((sampled, columns), pickle.HIGHEST_PROTOCOL))

@@ -1,0 +1,204 @@
+"""Decoders made for one signature, which parse and check ordinary requests in a single pass.
+
+They accept only what the general reader accepts, and leave everything else, errors too, to it.
+"""
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from operator import iconcat
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+
+from nightgate_core.data.rows import join, row_form
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE, TensorSpec
+from nightgate_core.data.schema import Column
+from nightgate_core.data.tensors import NUMPY_TYPES, Array, Tensors
+from nightgate_core.runtime.packing import Packing
+from nightgate_core.runtime.string_records import plain_strings, ready_strings
+from nightgate_serving.inference.endpoint import Endpoint
+from nightgate_serving.ipc.messages import RequestShape
+
+Columns = Sequence[Sequence[Any]]  # In the order of the fields.
+Feeder = Callable[[Columns], Tensors]
+
+ROWS_IN_CACHE = 400  # Converting more at once is twice as slow a row.
+
+UNFIT = (ValueError, RecursionError)  # What `decode` raises.
+
+
+class Unsupported(Exception):
+    """The rows of this signature have no fixed form."""
+
+
+class CompiledDecoder:
+    """`decode(body)` gives a payload and its number of rows. `gather` makes a feed of payloads."""
+
+    def __init__(
+        self, endpoint: Endpoint, request_shape: RequestShape, first_feed: Tensors, *, by_row: bool
+    ) -> None:
+        if endpoint.signature.defaults or not first_feed:
+            raise Unsupported
+        if endpoint.packing:
+            cells, self._feed = _packed_cells(endpoint, endpoint.packing)
+        else:
+            cells, self._feed = _plain_cells(endpoint, first_feed)
+        self._is_named = request_shape.uses_names
+        if not request_shape.uses_names:
+            (cell,) = cells.values()
+            content = _list_of(cell)
+        elif by_row:
+            content = _list_of(_struct(cells, request_shape))
+        else:
+            content = _struct({name: _list_of(cell) for name, cell in cells.items()}, request_shape)
+        self._width = len(cells)
+        name = endpoint.signature.name
+        naming: Any = ("signature_name", Literal[name])
+        if name == DEFAULT_SIGNATURE:
+            naming = ("signature_name", Literal["", "serving_default"], "")
+        request = msgspec.defstruct(
+            "Request",
+            [("content", content), naming],
+            rename={"content": "instances" if by_row else "inputs"},
+            forbid_unknown_fields=True,
+            gc=False,
+        )
+        self._decode: Callable[[bytes], Any] = msgspec.json.Decoder(request).decode
+        self._has_lists = request_shape.uses_names and not by_row
+
+    def decode(self, body: bytes) -> tuple[Any, int]:
+        content = self._decode(body).content
+        if not self._has_lists:
+            return content, len(content)
+        columns = astuple(content)[: self._width]
+        (rows,) = set(map(len, columns))
+        return columns, rows
+
+    def gather(self, payloads: list[Any]) -> Tensors:
+        if self._has_lists:
+            merged = map(_joined, zip(*payloads, strict=True))
+            return self._feed(list(merged) if len(payloads) > 1 else payloads[0])
+        rows = _joined(payloads) if len(payloads) > 1 else payloads[0]
+        if not self._is_named:
+            return self._feed([rows])
+        cells = _joined(map(astuple, rows))
+        step = len(cells) // len(rows)
+        return self._feed([cells[place::step] for place in range(self._width)])
+
+    def consume(self, payload: Any) -> Tensors:
+        """Like `gather` for one long payload, which is freed part by part as it is converted."""
+        lists, parts = payload if self._has_lists else [payload], []
+        while lists[0]:
+            ends = [values[-ROWS_IN_CACHE:] for values in lists]
+            parts.append(self.gather([ends] if self._has_lists else ends))
+            for values in lists:
+                del values[-ROWS_IN_CACHE:]
+        if len(set(map(row_form, parts))) > 1:  # Some hold strings too long for a record.
+            parts = [{alias: plain_strings(a) for alias, a in part.items()} for part in parts]
+        return join(parts[::-1])
+
+
+def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
+    return functools.reduce(iconcat, parts, [])
+
+
+def _struct(types: dict[str, Any], request_shape: RequestShape) -> Any:
+    """The extra fields come last."""
+    types = types | dict.fromkeys(request_shape.extra_fields, Any)
+    if list(types) == ["b64"]:
+        raise Unsupported
+    names = {f"field{index}": name for index, name in enumerate(types)}
+    fields = [(attribute, types[name]) for attribute, name in names.items()]
+    try:
+        return msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    except ValueError as error:  # msgspec takes no name that JSON would have to escape.
+        raise Unsupported from error
+
+
+def _list_of(item: Any, size: int | None = None) -> Any:
+    limits = msgspec.Meta(min_length=1 if size is None else size, max_length=size)
+    return Annotated[list[item], limits]
+
+
+def _leaf(spec: TensorSpec) -> Any:
+    dtype = NUMPY_TYPES[spec.dtype]
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return Annotated[int, msgspec.Meta(ge=limits.min, le=min(limits.max, 2**63 - 1))]
+    if dtype.kind not in "fbO" or dtype == np.float16:
+        raise Unsupported
+    return {"f": float, "b": bool, "O": str}[dtype.kind]
+
+
+def _flat_array(values: Sequence[Any], dtype: np.dtype[Any]) -> Array:
+    if dtype.kind == "f":
+        try:  # Twice as quick as NumPy, but it takes no None.
+            return np.frombuffer(struct.pack(f"{len(values)}{dtype.char}", *values), dtype)
+        except (struct.error, OverflowError):
+            pass
+    return np.fromiter(values, dtype, len(values))
+
+
+def _plain_cells(endpoint: Endpoint, first_feed: Tensors) -> tuple[dict[str, Any], Feeder]:
+    """Declared shapes are often vague or wrong, so the shapes are those of a real request."""
+    forms = [(alias, array.dtype, array.shape[1:]) for alias, array in first_feed.items()]
+    if not all(math.prod(shape) for *_, shape in forms):
+        raise Unsupported
+    cells = {
+        alias: functools.reduce(_list_of, reversed(shape), _leaf(endpoint.signature.inputs[alias]))
+        for alias, _, shape in forms
+    }
+
+    def feed(columns: Columns) -> Tensors:
+        arrays = {}
+        for (alias, dtype, shape), values in zip(forms, columns, strict=False):
+            for _ in shape:
+                values = _joined(values)
+            arrays[alias] = _flat_array(values, dtype).reshape(-1, *shape)
+        return arrays
+
+    return cells, feed
+
+
+def _packed_cells(endpoint: Endpoint, packing: Packing) -> tuple[dict[str, Any], Feeder]:
+    number = float | bool | None
+    cells = {c.name: _list_of(number, c.width) if c.width else number for c in packing.numbers}
+    cells |= dict.fromkeys((c.name for c in packing.texts), str | int | float | bool | None)
+    if any(column.width for column in packing.texts):
+        raise Unsupported
+    has_vectors = any(column.width for column in packing.numbers)
+    split, end, float32 = len(packing.numbers), len(cells), np.dtype(np.float32)
+
+    def spelled(column: Column, values: Sequence[Any]) -> Sequence[Any]:
+        return values if _is_text(values) else [endpoint.spelled(column.name, v) for v in values]
+
+    def feed(columns: Columns) -> Tensors:
+        packed, rows = {}, len(columns[0])
+        if numbers := columns[:split]:
+            if has_vectors:
+                pairs = zip(packing.numbers, numbers, strict=True)
+                parts = (zip(*values, strict=True) if c.width else [values] for c, values in pairs)
+                numbers = list(chain.from_iterable(parts))
+            packed["numbers"] = _flat_array(_joined(numbers), float32).reshape(-1, rows).T
+        if texts := columns[split:end]:
+            try:
+                flat = ready_strings(_joined(texts))
+            except TypeError:
+                flat = ready_strings(_joined(map(spelled, packing.texts, texts)))
+            packed["texts"] = flat.reshape(-1, rows).T
+        return packed
+
+    return cells, feed
+
+
+def _is_text(values: Sequence[Any]) -> bool:
+    try:
+        "".join(values)  # Four times as quick as asking each for its type.
+    except TypeError:
+        return False
+    return True

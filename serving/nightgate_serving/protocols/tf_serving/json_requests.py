@@ -1,0 +1,136 @@
+"""Reads any valid JSON request, and explains an invalid one."""
+
+from operator import itemgetter
+from typing import Any
+
+from nightgate_core.data.tensors import Array, Tensors, numpy_type
+from nightgate_core.errors import invalid
+from nightgate_proto import inference_pb2, tensor_pb2
+from nightgate_serving.inference.endpoint import Endpoint
+from nightgate_serving.ipc.messages import RequestShape
+from nightgate_serving.protocols.tf_serving.json_values import (
+    flatten,
+    is_base64,
+    kind_of,
+    to_array,
+    to_bytes,
+    to_strings,
+)
+
+_UNNAMED = RequestShape(uses_names=False)
+
+
+def signature_name(request: dict[str, Any]) -> str:
+    name = request.get("signature_name", "")
+    if not isinstance(name, str):
+        raise invalid(f"signature_name must be a string, and is {kind_of(name)}.")
+    return name
+
+
+def predict_inputs(request: dict[str, Any], endpoint: Endpoint) -> tuple[Tensors, RequestShape]:
+    if ("instances" in request) == ("inputs" in request):
+        raise invalid('The body needs one of "instances" (rows) and "inputs" (columns).')
+    if "instances" in request:
+        columns, request_shape = _columns_of_rows(request["instances"], endpoint)
+    else:
+        columns, request_shape = _columns(request["inputs"], endpoint)
+    return {
+        alias: _array(value, alias, endpoint) for alias, value in columns.items()
+    }, request_shape
+
+
+def _is_named(value: object) -> bool:
+    return isinstance(value, dict) and not is_base64(value)
+
+
+def _lone_input(endpoint: Endpoint, value: object, holder: str) -> str:
+    inputs = endpoint.signature.inputs
+    if len(inputs) != 1:
+        names = ", ".join(inputs) or "none"
+        raise invalid(
+            f"{holder} must be an object, and is {kind_of(value)}. The inputs are: {names}."
+        )
+    return next(iter(inputs))
+
+
+def _columns(value: Any, endpoint: Endpoint) -> tuple[dict[str, Any], RequestShape]:
+    if not _is_named(value):
+        return {_lone_input(endpoint, value, '"inputs"'): value}, _UNNAMED
+    extras = endpoint.check_names(value, extras_allowed=True)
+    return {a: value[a] for a in endpoint.signature.inputs if a in value}, RequestShape(
+        True, extras
+    )
+
+
+def _columns_of_rows(rows: Any, endpoint: Endpoint) -> tuple[dict[str, Any], RequestShape]:
+    if not isinstance(rows, list) or not rows:
+        raise invalid('"instances" must be a list of at least one row.')
+    if not _is_named(rows[0]):
+        return {_lone_input(endpoint, rows[0], "Each instance"): rows}, _UNNAMED
+    extras = endpoint.check_names(rows[0], extras_allowed=False)
+    names = rows[0].keys()
+    aliases = [alias for alias in endpoint.signature.inputs if alias in names]
+    for number, row in enumerate(rows):
+        if not isinstance(row, dict):
+            raise invalid(f"Instance {number} is {kind_of(row)}, and the first is an object.")
+        if row.keys() != names:
+            extras &= endpoint.check_names(row, extras_allowed=False)
+            if any((alias in row) != (alias in names) for alias in endpoint.signature.defaults):
+                raise invalid(f"Instance {number} has other inputs than the first.")
+    return {alias: list(map(itemgetter(alias), rows)) for alias in aliases}, RequestShape(
+        True, extras
+    )
+
+
+def _array(value: object, alias: str, endpoint: Endpoint) -> Array:
+    dtype = numpy_type(endpoint.signature.inputs[alias].dtype)
+    if not (endpoint.packing and dtype.hasobject):
+        return to_array(value, dtype, alias, lenient=bool(endpoint.packing))
+    leaves, types, shape = flatten(value, alias)
+    if types - {str, dict}:
+        leaves = [v if isinstance(v, dict) else endpoint.spelled(alias, v) for v in leaves]
+        types = {str} | types & {dict}
+    return to_strings(leaves, types, alias).reshape(shape)
+
+
+def example_batch(request: dict[str, Any], endpoint: Endpoint) -> inference_pb2.Input:
+    examples = request.get("examples")
+    if not isinstance(examples, list) or not examples:
+        raise invalid('The body needs "examples": a list of at least one object.')
+    batch = inference_pb2.Input()
+    kinds = {c.name: c.kind for c in endpoint.native.schema.columns} if endpoint.native else {}
+    holder = batch.example_list_with_context
+    messages = [holder.context, *(holder.examples.add() for _ in examples)]
+    for message, features in zip(messages, [request.get("context", {}), *examples], strict=True):
+        if not isinstance(features, dict):
+            raise invalid(
+                f"Each example, and the context, must be an object, not {kind_of(features)}."
+            )
+        for name, value in features.items():
+            values = value if isinstance(value, list) else [value]
+            if name in kinds:
+                values = _as_column(values, name, kinds[name], endpoint)
+            elif kinds:
+                continue
+            _fill_feature(message.features.feature[to_bytes(name, name).decode()], values, name)
+    return batch
+
+
+def _as_column(values: list[Any], name: str, kind: str, endpoint: Endpoint) -> list[Any]:
+    """Our exports know their columns' types, so the spelling of a value need not say."""
+    if kind == "number":
+        return list(to_array(values, numpy_type(tensor_pb2.DT_DOUBLE), name, lenient=True).tolist())
+    return [v if isinstance(v, dict | list) else endpoint.spelled(name, v) for v in values]
+
+
+def _fill_feature(feature: tensor_pb2.Feature, values: list[Any], name: str) -> None:
+    types = set(map(type, values))
+    if types == {float}:
+        feature.float_list.value.extend(values)
+    elif types and types <= {int, bool}:
+        numbers = to_array(list(map(int, values)), numpy_type(tensor_pb2.DT_INT64), name)
+        feature.int64_list.value.extend(numbers.tolist())
+    elif types and types <= {str, dict}:
+        feature.bytes_list.value.extend(to_bytes(value, name) for value in values)
+    elif types:
+        raise invalid(f"Feature {name!r} must be one value, or a flat list of values of one kind.")

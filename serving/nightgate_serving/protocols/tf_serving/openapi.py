@@ -1,0 +1,145 @@
+"""The OpenAPI description of the HTTP port."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from nightgate_serving.ipc.report import ModelReport
+
+Schema = dict[str, Any]
+
+_TEXT: Schema = {"type": "string"}
+_CHOICES = {
+    "": [],
+    "/versions/{version}": [("version", {"type": "integer", "format": "int64", "minimum": 0})],
+    "/labels/{label}": [("label", _TEXT)],
+}
+
+
+def _object(*required: str, **properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def _list(items: Schema, **rules: int) -> Schema:
+    return {"type": "array", "items": items, **rules}
+
+
+def _json(schema: Schema) -> Schema:
+    return {"application/json": {"schema": schema}}
+
+
+_EXAMPLES = _object(
+    "examples", signature_name=_TEXT, context=_object(), examples=_list(_object(), minItems=1)
+)
+_ROWS = {"description": "One entry for each row: a value, or an object of named inputs."}
+_COLUMNS = {"description": "One tensor, or an object of named tensors."}
+_STATUS = _object(
+    "version",
+    "state",
+    "status",
+    version=_TEXT,
+    state={"enum": ["LOADING", "AVAILABLE", "END"]},
+    status=_object(error_code=_TEXT, error_message=_TEXT),
+)
+# The end of each path, with its summary, its request and its answer.
+_CALLS: dict[str, tuple[str, Schema | None, Schema]] = {
+    ":predict": (
+        "Predict, from rows or from columns",
+        {
+            "oneOf": [
+                _object("instances", signature_name=_TEXT, instances=_list(_ROWS, minItems=1)),
+                _object("inputs", signature_name=_TEXT, inputs=_COLUMNS),
+            ]
+        },
+        {
+            "oneOf": [
+                _object("predictions", predictions=_list({})),
+                _object("outputs", outputs=_COLUMNS),
+            ]
+        },
+    ),
+    ":classify": (
+        "Classify examples",
+        _EXAMPLES,
+        _object(
+            "results",
+            results=_list(_list({"type": "array", "prefixItems": [{}, {"type": "number"}]})),
+        ),
+    ),
+    ":regress": (
+        "Regress on examples",
+        _EXAMPLES,
+        _object("results", results=_list({"type": "number"})),
+    ),
+    "": (
+        "The state of each version",
+        None,
+        _object("model_version_status", model_version_status=_list(_STATUS)),
+    ),
+    "/metadata": (
+        "The signatures",
+        None,
+        _object("model_spec", "metadata", model_spec=_object(), metadata=_object()),
+    ),
+}
+
+
+def describe_api(*, has_token: bool) -> Schema:
+    (report,), schemas = msgspec.json.schema_components(
+        [ModelReport], ref_template="#/components/schemas/{name}"
+    )
+    paths = {
+        f"/v1/models/{{name}}{choice}{ending}": _operation(*call, [("name", _TEXT), *parameters])
+        for choice, parameters in _CHOICES.items()
+        for ending, call in _CALLS.items()
+    }
+    paths["/v1/models/{name}/sanity"] = _operation(
+        "Live outputs, drift and verdicts", None, report, [("name", _TEXT)]
+    )
+    for path, summary in (
+        ("/healthz", "Is it alive?"),
+        ("/readyz", "Is a checked version serving?"),
+    ):
+        paths[path] = _operation(summary, None, _object("status", status=_TEXT), [])
+        paths[path]["get"]["security"] = []
+    metrics = {"description": "Prometheus text", "content": {"text/plain": {"schema": _TEXT}}}
+    paths["/metrics"] = {
+        "get": {"summary": "Metrics, summed over workers", "responses": {"200": metrics}}
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "nightgate", "version": version("nightgate")},
+        "paths": paths,
+        "security": [{"token": []}] if has_token else [],
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _operation(
+    summary: str, body: Schema | None, answer: Schema, parameters: list[tuple[str, Schema]]
+) -> Schema:
+    success: Schema = {"description": "Done", "content": _json(answer)}
+    operation = {
+        "summary": summary,
+        "parameters": [
+            {"name": name, "in": "path", "required": True, "schema": schema}
+            for name, schema in parameters
+        ],
+        "responses": {
+            "200": success,
+            "default": {"description": "Failed", "content": _json(_object("error", error=_TEXT))},
+        },
+    }
+    if body is None:
+        return {"get": operation}
+    success["headers"] = {
+        "X-Model-Version": {
+            "description": "The version that answered",
+            "schema": {"type": "integer"},
+        }
+    }
+    return {"post": operation | {"requestBody": {"required": True, "content": _json(body)}}}

@@ -1,1 +1,0 @@
-"""gRPC. Importing this starts gRPC's runtime, so a process that will fork must not."""

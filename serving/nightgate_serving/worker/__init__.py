@@ -1,0 +1,1 @@
+"""Puts a worker together: its two ports, its routes and its pages."""

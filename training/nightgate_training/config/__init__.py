@@ -1,0 +1,1 @@
+"""The settings of a training job, and the options for reading a table."""

@@ -1,0 +1,116 @@
+"""Writes the SavedModel, from plain arrays, so that nothing of the cluster can get into it.
+
+It is built as one flat graph. That keeps any column name as an input's name, and spares each
+request the calls between functions that `tf.saved_model.save` would add.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from nightgate_core.data.schema import CLASS_OUTPUT, PREDICTION_OUTPUT, PROBABILITIES_OUTPUT, Column
+from nightgate_core.data.tensors import Array
+from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
+from nightgate_training.export.raw_inputs import RawInputs, parse_examples
+from nightgate_training.features.encoding import FEATURES_FILE, Features
+from nightgate_training.networks.built_in import Network, joined
+from nightgate_training.networks.optimizers import Tensor
+
+v1 = tf.compat.v1
+
+
+def predictions(features: Features, outputs: Tensor) -> Tensor:
+    """A network's outputs as probabilities, or in the labels' units."""
+    if features.schema.classes:
+        return tf.nn.softmax(outputs)
+    centre, spread = np.array([(s.centre, s.spread) for s in features.targets], np.float32).T
+    return outputs * spread + centre
+
+
+def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> None:
+    weights = {**weights, **{name: t.numpy() for name, t in network.tables(weights).items()}}
+    with tf.Graph().as_default(), v1.Session() as session:
+        initial = {name: v1.placeholder(tf.float32, array.shape) for name, array in weights.items()}
+        variables = {name: tf.Variable(value, name=name) for name, value in initial.items()}
+        for name, variable in variables.items():
+            variable.load(weights[name], session)
+        builder = v1.saved_model.Builder(str(path))
+        builder.add_meta_graph_and_variables(
+            session,
+            ["serve"],
+            _Graph(network, variables).signatures(),
+            main_op=v1.tables_initializer(),
+            clear_devices=True,
+            strip_default_attrs=True,
+            saver=v1.train.Saver(variables),
+        )
+        builder.save()
+    (path / FEATURES_FILE).parent.mkdir()
+    (path / FEATURES_FILE).write_bytes(msgspec.json.encode(network.features))
+
+
+class _Graph:
+    def __init__(self, network: Network, variables: Mapping[str, Tensor]) -> None:
+        self._network, self._schema = network, network.features.schema
+        self._weights = {name: variable.value() for name, variable in variables.items()}
+        self._raw_inputs, self._packing = RawInputs(network.features), Packing(self._schema)
+
+    def signatures(self) -> dict[str, Tensor]:
+        schema, packing = self._schema, self._packing
+        columns = {c.name: _placeholder(c.kind, c.width) for c in schema.columns}
+        packed = {}
+        if packing.numbers:
+            packed["numbers"] = _placeholder("number", sum(c.width or 1 for c in packing.numbers))
+        if packing.texts:
+            packed["texts"] = _placeholder("category", len(packing.texts))
+        examples = _placeholder("category", None)
+        answers = self._answers(self._pack(parse_examples(examples, schema.columns)))
+        signatures = {
+            "serving_default": _signature(columns, self._answers(self._pack(columns))),
+            PACKED_SIGNATURE: _signature(packed, self._answers(packed)),
+            "predict_examples": _signature({"examples": examples}, answers),
+        }
+        if schema.classes:
+            scores = answers[PROBABILITIES_OUTPUT]
+            classes = tf.tile([list(schema.classes)], [tf.shape(scores)[0], 1])
+            outputs = {"classes": classes, "scores": scores}
+            signatures["classify"] = _signature({"inputs": examples}, outputs, "classify")
+        elif len(schema.labels) == 1:
+            outputs = {"outputs": answers[PREDICTION_OUTPUT]}
+            signatures["regress"] = _signature({"inputs": examples}, outputs, "regress")
+        return signatures
+
+    def _pack(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        def side_by_side(columns: list[Column]) -> Tensor:
+            if not any(column.width for column in columns):
+                return tf.stack([inputs[column.name] for column in columns], axis=1)
+            return joined([tf.reshape(inputs[c.name], [-1, c.width or 1]) for c in columns])
+
+        groups = {"numbers": self._packing.numbers, "texts": self._packing.texts}
+        return {alias: side_by_side(columns) for alias, columns in groups.items() if columns}
+
+    def _answers(self, packed: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        numbers, ids = self._raw_inputs(packed.get("numbers"), packed.get("texts"))
+        table = predictions(self._network.features, self._network(self._weights, numbers, ids))
+        if classes := list(self._schema.classes):
+            likeliest = tf.gather(classes, tf.argmax(table, axis=1))
+            return {CLASS_OUTPUT: likeliest, PROBABILITIES_OUTPUT: table}
+        return {PREDICTION_OUTPUT: tf.squeeze(table, 1) if table.shape[1] == 1 else table}
+
+
+def _placeholder(kind: str, width: int | None) -> Tensor:
+    dtype = tf.float32 if kind == "number" else tf.string
+    return v1.placeholder(dtype, [None, width] if width else [None])
+
+
+def _signature(
+    inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], method: str = "predict"
+) -> Tensor:
+    infos = (
+        {alias: v1.saved_model.build_tensor_info(tensor) for alias, tensor in tensors.items()}
+        for tensors in (inputs, outputs)
+    )
+    return v1.saved_model.build_signature_def(*infos, f"tensorflow/serving/{method}")

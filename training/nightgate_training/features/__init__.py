@@ -1,0 +1,1 @@
+"""How raw cells become a network's inputs. The trainer and its exports share this."""

@@ -1,0 +1,1 @@
+"""One run of `nightgate train`, from choosing the files to removing old versions."""

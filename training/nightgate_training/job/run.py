@@ -1,0 +1,221 @@
+"""One run of `nightgate train`, from the files to a published or refused version."""
+
+import contextlib
+import dataclasses
+import errno
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from nightgate_core import webhook
+from nightgate_core.errors import NightgateError
+from nightgate_core.publishing.publish import Outcome, publish
+from nightgate_core.runtime import libtensorflow
+from nightgate_core.versions.limits import read_limits
+from nightgate_core.versions.store import Store, Version
+from nightgate_training.cluster.member import follow_chief
+from nightgate_training.cluster.preflight import meet_peers
+from nightgate_training.cluster.supervisor import TaskLost, TaskSupervisor
+from nightgate_training.config.settings import Running, Settings
+from nightgate_training.features.encoding import read_features
+from nightgate_training.job.input_files import InputFiles, digest, job_facts, named_files
+from nightgate_training.job.retention import remove_abandoned_exports, remove_old_versions
+from nightgate_training.job.workspace import Workspace
+from nightgate_training.planning.cluster_layout import ClusterLayout, local_layout, placement
+from nightgate_training.planning.plan import Plan, Trained
+from nightgate_training.planning.recipe import choose_recipe
+from nightgate_training.preparation.prepare import Earlier, Prepared, prepare
+from nightgate_training.preparation.roles import InheritedColumns
+from nightgate_training.progress import say
+from nightgate_training.tables import open_table
+
+
+class Result(Outcome, frozen=True):
+    skipped: bool = False  # Then the rest is the last run's outcome.
+
+
+def run_job(settings: Settings) -> Result | None:
+    """None for every task of a cluster but the chief."""
+    running = settings.running
+    if running.webhook:
+        webhook.check_url(running.webhook)
+    layout, task = placement(running, os.environ.get("TF_CONFIG")) or (local_layout(running), None)
+    facts = {}
+    if task:
+        cluster = {"the cluster": msgspec.json.encode(layout.addresses()).decode()}
+        facts = cluster | job_facts(settings) | named_files(settings)
+        if task != layout.chief:
+            follow_chief(layout, task, facts, running)
+            return None
+    try:
+        result = _lead(settings, layout, facts)
+    except (NightgateError, OSError) as error:
+        failure = _explained(error, running)
+        _notify(running, "failed", f"training failed. {failure}", {})
+        raise failure from None
+    if not result.skipped:
+        event = "published" if result.published else "refused"
+        text = f"version {result.version} was {event}. {result.verdict.reason}"
+        _notify(running, event, text, msgspec.to_builtins(result))
+    return result
+
+
+def _lead(settings: Settings, layout: ClusterLayout, facts: dict[str, str]) -> Result:
+    remote = {} if layout.is_local else meet_peers(layout, facts, settings.running.startup_timeout)
+    with tempfile.TemporaryFile() as spool:
+        run = _Run(
+            settings,
+            TaskSupervisor(layout, remote, settings.running, spool.fileno()),
+            spool.fileno(),
+        )
+        try:
+            result = run.result()
+        except BaseException as error:
+            run.supervisor.close(error)
+            raise
+        run.supervisor.close()
+    return result
+
+
+class _Run:
+    def __init__(self, settings: Settings, supervisor: TaskSupervisor, spool_file: int) -> None:
+        self.supervisor, self._settings, self._spool_file = supervisor, settings, spool_file
+        self._store = Store(Path(settings.running.export).expanduser())
+        self._workspace = Workspace(self._store)
+
+    def result(self) -> Result:
+        settings, workspace = self._settings, self._workspace
+        files = InputFiles(settings)
+        files.require_fresh()
+        read_limits(self._store.base)  # A misspelt limit should not cost a night of training.
+        with workspace.locked():
+            remove_abandoned_exports(self._store)
+            data = files.data_fingerprint()
+            layout = self.supervisor.layout
+            fingerprint = digest([data, job_facts(settings), layout.strategy, len(layout.workers)])
+            if not settings.running.force and (last := workspace.outcome_of(fingerprint)):
+                return Result(**msgspec.structs.asdict(last), skipped=True)
+            incumbent = self._store.incumbent()
+            prepared = self._prepare(files, incumbent)
+            plan = self._plan(prepared, fingerprint, incumbent)
+            libtensorflow.api()  # The gate needs it, and the tasks are most likely still loading.
+            trained = self._train(plan)
+            outcome = self._publish(prepared, plan, trained, data)
+            self._tidy(fingerprint, outcome)
+        return Result(**msgspec.structs.asdict(outcome))
+
+    def _prepare(self, files: InputFiles, incumbent: Version | None) -> Prepared:
+        settings, others = self._settings, files.evaluation_files
+        try:
+            return prepare(
+                open_table(files.files, settings.reading),
+                open_table(others, settings.reading) if others else None,
+                settings.learning,
+                _earlier(incumbent, warm_start=settings.learning.warm_start),
+                workers=len(self.supervisor.layout.workers),
+                spool_file=self._spool_file,
+            )
+        finally:  # A half-written line is the writer's doing, and this says so.
+            files.require_unchanged()
+
+    def _plan(self, prepared: Prepared, fingerprint: str, incumbent: Version | None) -> Plan:
+        learning, running = self._settings.learning, self._settings.running
+        features, spool, workspace = prepared.features, prepared.spool, self._workspace
+        workers = len(self.supervisor.layout.workers)
+        warm_start = str(incumbent.path.absolute()) if incumbent and learning.warm_start else None
+        logs = Path(running.tensorboard).absolute() if running.tensorboard else workspace.logs
+        return Plan(
+            features,
+            choose_recipe(learning, features, spool.training_rows, workers),
+            spool,
+            fingerprint=digest([fingerprint, features, spool, warm_start]),
+            checkpoint=str(workspace.checkpoint),
+            checkpoint_seconds=running.checkpoint_seconds,
+            summaries=str(logs / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())),
+            export=str(workspace.export),
+            warm_start=warm_start,
+        )
+
+    def _train(self, plan: Plan) -> Trained:
+        running, restarts = self._settings.running, 0
+        while True:
+            try:
+                return self.supervisor.train(plan)
+            except TaskLost as lost:
+                if not self.supervisor.layout.is_local or restarts == running.max_restarts:
+                    advice = "Nothing was published. The same command resumes the job."
+                    raise NightgateError(f"{lost} {advice}") from lost
+                restarts += 1
+                say(f"{lost} Restarting ({restarts} of {running.max_restarts}).")
+                self.supervisor.close()
+                self.supervisor = TaskSupervisor(
+                    local_layout(running), {}, running, self._spool_file
+                )
+
+    def _publish(self, prepared: Prepared, plan: Plan, trained: Trained, data: str) -> Outcome:
+        predictions = np.frombuffer(trained.predictions, np.float32)
+        evidence = dataclasses.replace(
+            prepared.evidence, trained_predictions=predictions.reshape(plan.spool.gate.rows, -1)
+        )
+        layout = self.supervisor.layout
+        record = {
+            "settings": self._settings.learning,
+            "reading": self._settings.reading,
+            "recipe": plan.recipe,
+            "strategy": layout.strategy,
+            "workers": len(layout.workers),
+            "data_fingerprint": data,
+            "training_rows": plan.spool.training_rows,
+            "inheritance": prepared.inheritance,
+        }
+        with self._store.attempt() as attempt:
+            self._workspace.export.rename(attempt.export)
+            training = msgspec.to_builtins(record) | trained.report
+            return publish(attempt, evidence, native=True, training=training)
+
+    def _tidy(self, fingerprint: str, outcome: Outcome) -> None:
+        """The outcome stands even if this fails."""
+        try:
+            self._workspace.finish(fingerprint, outcome)
+            keep = self._settings.running.keep_versions
+            if keep and (removed := remove_old_versions(self._store, keep, self._workspace.logs)):
+                say(f"Removed old versions: {', '.join(map(str, removed))}.")
+        except (NightgateError, OSError) as error:
+            say(f"Could not tidy up after the run: {error}")
+
+
+def _earlier(incumbent: Version | None, *, warm_start: bool) -> Earlier:
+    if not (incumbent and incumbent.manifest and incumbent.manifest.native):
+        return Earlier()
+    inheritance = InheritedColumns()
+    with contextlib.suppress(msgspec.ValidationError):
+        inheritance = msgspec.convert(
+            incumbent.manifest.training.get("inheritance"), InheritedColumns
+        )
+    features = read_features(incumbent.path) if warm_start else None
+    return Earlier(incumbent.manifest.schema, inheritance, features)
+
+
+def _explained(error: NightgateError | OSError, running: Running) -> Exception:
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+        return NightgateError(
+            f"The disk is full, and nothing was published. Free some space under {running.export} "
+            f"or {tempfile.gettempdir()} (TMPDIR moves that). The error was: {error}"
+        )
+    return error
+
+
+def _notify(running: Running, event: str, text: str, details: dict[str, Any]) -> None:
+    if running.webhook and event in running.notify:
+        model = Path(running.export).resolve().name
+        try:
+            webhook.post(
+                running.webhook, f"{model}: {text}", {"event": event, "model": model, **details}
+            )
+        except NightgateError as error:
+            say(str(error))

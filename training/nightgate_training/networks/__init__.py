@@ -1,0 +1,1 @@
+"""The networks that can be trained, and their optimizers."""

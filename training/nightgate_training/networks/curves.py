@@ -1,0 +1,86 @@
+"""Embeds each number as a point on a learned curve, which is straight between two knots.
+
+The curves are tabulated before they are used. A request then pays for one binary search and a few
+look-ups, however many knots there are.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from nightgate_training.features.encoding import Scaling
+from nightgate_training.networks.built_in import Weight, Weights
+from nightgate_training.networks.optimizers import Tensor
+
+_TREND, _BENDS, _SPIKES = "curves/trend", "curves/bends", "curves/spikes"
+_STARTS, _SLOPES = "curves/starts", "curves/slopes"
+# How fast bends and spikes are learned, beside the trend. Slower ones fit less noise.
+_BEND_PACE, _SPIKE_PACE = 0.05, 0.2
+_SOFT_LIMIT = 3  # In standard deviations.
+_MIN_GAP = 1e-30  # Its inverse is still a float32.
+
+
+class Curves:
+    """A curve is a trend, plus a bend at each knot, plus a spike at each often repeated value.
+
+    A column has a slot for each stretch: before its first knot, from each knot on, and last of all
+    for a missing number. Curves are level beyond their outer knots.
+    """
+
+    def __init__(self, scalings: Sequence[Scaling], width: int, decay: float) -> None:
+        columns, slots = len(scalings), max(len(s.knots) for s in scalings) + 2
+        self.width = columns * width
+        self.weights = {
+            _TREND: Weight((columns, 1, width), 2 / math.sqrt(width)),
+            _BENDS: Weight((columns, slots, width), decay=decay),
+            _SPIKES: Weight((columns, slots, width), decay=decay),
+        }
+        self._first_slots = np.arange(columns, dtype=np.int32) * slots
+        self._knots = np.full((columns, slots - 1), np.inf, np.float32)
+        tables = np.zeros((5, columns, slots, 1), np.float32)
+        self._origins, self._inverse_gaps, self._trend, self._is_knot, self._spike_paces = tables
+        for column, scaling in enumerate(scalings):
+            if scaling.knots:
+                self._describe(column, scaling)
+            self._spike_paces[column, -1] = scaling.has_missing
+
+    def _describe(self, column: int, scaling: Scaling) -> None:
+        knots = np.array(scaling.knots)
+        own = np.s_[column, 1 : len(knots) + 1, 0]
+        self._knots[column, : len(knots)] = self._origins[own] = knots
+        self._inverse_gaps[own] = 1 / np.maximum(np.diff(knots, append=np.inf), _MIN_GAP)
+        scaled = (knots - scaling.centre) / scaling.spread
+        self._trend[own] = scaled / np.hypot(1, scaled / _SOFT_LIMIT)
+        self._is_knot[own] = 1
+        self._spike_paces[own] = _SPIKE_PACE * scaling.is_discrete
+
+    def tabulated(self, weights: Weights) -> dict[str, Tensor]:
+        """Each slot's first point, and its slope."""
+        slots = self._knots.shape[1] + 1
+        # XLA's running sum is slower than this product.
+        bends = tf.einsum("st,ctw->csw", np.tri(slots, dtype=np.float32), weights[_BENDS])
+        shares = self._is_knot / np.maximum(self._is_knot.sum(axis=1, keepdims=True), 1)
+        bends -= tf.reduce_sum(bends * shares, axis=1, keepdims=True)
+        points = self._trend * weights[_TREND] + self._spike_paces * weights[_SPIKES]
+        points += bends * (self._is_knot * _BEND_PACE)
+        starts = tf.concat([points[:, 1:2], points[:, 1:]], axis=1)
+        slopes = (tf.concat([points[:, 1:], points[:, -1:]], axis=1) - points) * self._inverse_gaps
+        flat = [-1, starts.shape[2]]
+        return {_STARTS: tf.reshape(starts, flat), _SLOPES: tf.reshape(slopes, flat)}
+
+    def __call__(self, tables: Weights, numbers: Tensor, *, is_compiled: bool) -> Tensor:
+        """A NaN sorts last in TensorFlow's own search, so it finds the last slot. XLA's differs."""
+        if is_compiled:
+            slots = tf.reduce_sum(tf.cast(~(numbers[..., None] < self._knots), tf.int32), axis=2)
+        else:
+            slots = tf.raw_ops.UpperBound(sorted_inputs=self._knots, values=tf.transpose(numbers))
+            slots = tf.transpose(slots)
+        slots += self._first_slots
+        beyond = numbers - tf.gather(self._origins.ravel(), slots)
+        if is_compiled:  # The slope's gradient must be finite too.
+            beyond = tf.where(tf.math.is_finite(beyond), beyond, 0.0)
+        slopes = tf.gather(tables[_SLOPES], slots)
+        rises = tf.raw_ops.MulNoNan(x=tf.expand_dims(beyond, 2), y=slopes)
+        return tf.reshape(tf.gather(tables[_STARTS], slots) + rises, [-1, self.width])

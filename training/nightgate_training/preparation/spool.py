@@ -1,0 +1,100 @@
+"""Encoded rows in a temporary file, so that a table need not fit in memory.
+
+Training rows are dealt into piles like cards. Each pile is then a fair sample of the whole table,
+however that was sorted, and is small enough to shuffle in memory.
+"""
+
+import itertools
+import os
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct
+
+from nightgate_core.data.tensors import Array
+
+PILE_BYTES = 32 << 20
+
+
+class Segment(Struct, frozen=True):
+    start: int  # In rows.
+    rows: int
+
+
+class Spool(Struct, frozen=True):
+    """Says where rows are. The file has no name, so that a killed run leaves nothing behind."""
+
+    width: int
+    piles: tuple[Segment, ...]
+    validation: Segment
+    gate: Segment
+
+    @staticmethod
+    def sized(width: int, training: int, validation: int, gate: int, workers: int) -> "Spool":
+        count = workers * -(-training * width * 4 // (PILE_BYTES * workers))
+        sizes = [len(range(pile, training, count)) for pile in range(count)] + [validation, gate]
+        segments = list(map(Segment, itertools.accumulate(sizes, initial=0), sizes))
+        return Spool(width, tuple(segments[:-2]), segments[-2], segments[-1])
+
+    @property
+    def training_rows(self) -> int:
+        return self.validation.start
+
+    def share(self, worker: int, workers: int) -> tuple[Segment, ...]:
+        return self.piles[worker::workers]
+
+    def read(self, file: int, segment: Segment) -> Array:
+        content = os.pread(file, segment.rows * self.width * 4, segment.start * self.width * 4)
+        return np.frombuffer(content, np.float32).reshape(segment.rows, self.width)
+
+    def deal(self, file: int, dealt: int, rows: Array) -> None:
+        """`dealt` is the number of rows that came before these."""
+        count = len(self.piles)
+        for turn in range(min(count, len(rows))):
+            place, pile = divmod(dealt + turn, count)
+            write_rows(file, self.piles[pile].start + place, rows[turn::count])
+
+
+def write_rows(file: int, start: int, rows: Array) -> None:
+    content = np.ascontiguousarray(rows, np.float32).reshape(-1).view(np.uint8)
+    offset = start * rows.shape[1] * 4
+    while len(content):  # A full disk first shows as a short write.
+        written = os.pwrite(file, content.data, offset)
+        content, offset = content[written:], offset + written
+
+
+class RowStream:
+    """One worker's share without end, in a new order each pass. It can be read from any place."""
+
+    def __init__(self, spool: Spool, file: int, worker: int, workers: int, seed: int) -> None:
+        self._spool, self._file, self._seed = spool, file, (seed, worker)
+        self._piles = spool.share(worker, workers)
+        self._rows = sum(pile.rows for pile in self._piles)
+        self._loaded: Segment | None = None
+        self._content: Array = np.empty(0)
+        self._order: Array = np.empty(0)
+        self._start = self._end = 0
+
+    def read(self, start: int, out: Array) -> None:
+        """Fills `out` with the rows from place `start` on."""
+        while len(out):
+            if not self._start <= start < self._end:
+                self._turn_to(start)
+            chosen = self._order[start - self._start :][: len(out)]
+            self._content.take(chosen, axis=0, out=out[: len(chosen)], mode="clip")
+            start, out = start + len(chosen), out[len(chosen) :]
+
+    def _turn_to(self, place: int) -> None:
+        epoch = place // self._rows
+        self._end = epoch * self._rows
+        for pile in self._shuffled_piles(epoch):
+            self._start, self._end = self._end, self._end + pile.rows
+            if place < self._end:
+                break
+        if pile != self._loaded:
+            self._loaded, self._content = pile, self._spool.read(self._file, pile)
+        self._order = np.random.default_rng([*self._seed, 1, self._start]).permutation(pile.rows)
+
+    def _shuffled_piles(self, epoch: int) -> Iterator[Segment]:
+        order = np.random.default_rng([*self._seed, 0, epoch]).permutation(len(self._piles))
+        return (self._piles[index] for index in order)

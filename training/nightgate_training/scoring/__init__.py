@@ -1,0 +1,1 @@
+"""Runs a saved model on a table, for `predict`, `check` and `publish`."""

@@ -1,0 +1,78 @@
+"""Scores a table, a batch at a time, into the columns that `nightgate predict` writes."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+
+from nightgate_core.cpus import usable_cpus
+from nightgate_core.data.schema import CLASS_OUTPUT, PREDICTION_OUTPUT, Column, Schema
+from nightgate_core.data.tensors import Array, Tensors, as_text, is_float
+from nightgate_core.errors import InputError
+from nightgate_core.runtime.scoring import Scorer
+from nightgate_training.scoring.model_inputs import ModelInputs
+from nightgate_training.tables.source import shown
+
+_TASK_ROWS = 65_536
+_MAX_THREADS = 8  # One thread reads, and cannot feed more.
+
+
+def score_table(scorer: Scorer, inputs: ModelInputs, keep: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """In the table's order, with the `keep` columns first."""
+    kept = [Column(name, "category") for name in dict.fromkeys(map(inputs.table.require, keep))]
+    # Another trainer's model may hold state, so its batches run in order.
+    threads = min(usable_cpus(), _MAX_THREADS) if inputs.is_native else 1
+
+    def score(frame: pl.DataFrame, beside: pl.DataFrame) -> pl.DataFrame:
+        answers = _answers(scorer, scorer.quick_outputs(inputs.tensors(frame)))
+        if taken := [name for name in beside.columns if name in answers]:
+            raise InputError(f"--keep {shown(taken[0])}: the output has a column of that name.")
+        return pl.DataFrame(beside.to_dict() | answers)
+
+    pending: deque[Future[pl.DataFrame]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for frame, beside in inputs.batches(kept):
+            for start in range(0, len(frame), _TASK_ROWS):
+                rows = slice(start, start + _TASK_ROWS)
+                pending.append(pool.submit(score, frame[rows], beside[rows]))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def answer_names(schema: Schema) -> list[str]:
+    if schema.classes:
+        return [CLASS_OUTPUT, *(f"probability_{name}" for name in schema.classes)]
+    if len(schema.labels) == 1:
+        return [PREDICTION_OUTPUT]
+    return [f"{PREDICTION_OUTPUT}_{name}" for name in schema.labels]
+
+
+def _answers(scorer: Scorer, outputs: Tensors) -> dict[str, pl.Series]:
+    if not (scorer.manifest and (schema := scorer.manifest.schema).labels):
+        return _plain_outputs(outputs)
+    table = scorer.predictions(outputs, schema).astype(np.float32)
+    columns = list(map(pl.Series, table.T))
+    if schema.classes:
+        likeliest = pl.Series(schema.classes).gather(table.argmax(axis=1))
+        columns.insert(0, likeliest.scatter(np.flatnonzero(np.isnan(table[:, 0])), None))
+    return dict(zip(answer_names(schema), columns, strict=True))
+
+
+def _plain_outputs(outputs: Tensors) -> dict[str, pl.Series]:
+    """Nothing says what they mean, so each keeps its name: `y`, or `y_0`, `y_1` and so on."""
+    return {
+        name if array.size == len(array) else f"{name}_{index}": _series(column)
+        for name, array in outputs.items()
+        for index, column in enumerate(array.reshape(len(array), -1).T)
+    }
+
+
+def _series(column: Array) -> pl.Series:
+    if column.dtype.hasobject:
+        return pl.Series(list(map(as_text, column)), dtype=pl.String)
+    is_narrow = is_float(column.dtype) and column.itemsize < 4
+    return pl.Series(column.astype(np.float32) if is_narrow else column)
