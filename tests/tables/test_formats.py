@@ -126,10 +126,18 @@ def test_absent_files_and_columns_are_named(tmp_path, write, read):
         read(tmp_path / "*.csv")
     with pytest.raises(InputError, match=r"holds no \.csv"):
         read(tmp_path)
-    with pytest.raises(InputError, match=r"short\.csv has no column 'day'"):
-        read(write(CSV), write("city,price\nBern,1\n", "short.csv"))
+    with pytest.raises(InputError, match=r"other\.csv has no column in common"):
+        read(write(CSV), write("shop,owner\nBern,Ada\n", "other.csv"))
     with pytest.raises(InputError, match=r"no column 'prise'\. Did you mean 'price'"):
         read(write(CSV), columns=[Column("prise", "number")])
+
+
+def test_a_column_that_a_file_lacks_is_missing_there_with_a_note(write):
+    table = open_table([write("a\n1\n", "old.csv"), write("a,b\n2,x\n", "new.csv")])
+    frames = table.batches([Column("a", "number"), Column("b", "category")])
+    assert pl.concat(frames).rows() == [(1, None), (2, "x")]
+    (note,) = table.notes
+    assert "'b' is not in 1 of the 2 files" in note and "old.csv" in note
 
 
 ROWS = st.lists(

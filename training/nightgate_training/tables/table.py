@@ -34,10 +34,16 @@ class Table:
         self.options = options
         self._readers = [self._reader(file) for file in files]
         self._date_orders: dict[str, str | None] = {}
+        self._read_names: list[str] = []
         names = list(self._readers[0].source.names)
         known = set(map(folded, names))
         for reader in self._readers[1:]:
             added = [name for name in reader.source.names if folded(name) not in known]
+            if len(added) == len(reader.source.names) > 0 and known:
+                raise InputError(
+                    f"{reader.source.path} has no column in common with {files[0]}, so it is "
+                    f"another table. Its columns are {listed(added)}."
+                )
             names += added
             known.update(map(folded, added))
         self.names = tuple(names)
@@ -60,6 +66,11 @@ class Table:
             + (" If that is several names, set --delimiter." if len(self.names) == 1 else "")
         )
 
+    def files_without(self, name: str) -> list[Path]:
+        """The files whose header lacks this column. In their rows it is a missing value."""
+        sources = (reader.source for reader in self._readers)
+        return [source.path for source in sources if not (source.is_sparse or source.find(name))]
+
     def batches(
         self, columns: Sequence[Column], *, as_written: Collection[str] = ()
     ) -> Iterator[pl.DataFrame]:
@@ -74,7 +85,7 @@ class Table:
     def views(self, views: Sequence[View]) -> Iterator[tuple[pl.DataFrame, ...]]:
         """Like `batches`, with a frame of the same rows for each view. The first has columns."""
         names = [column.name for view in views for column in view.columns]
-        self._require_in_every_file(names)
+        self._read_names = list(dict.fromkeys(map(self.require, names)))
         for reader in self._readers:
             for chunk in reader.raw(names):
                 if len((frames := reader.typed(chunk, views))[0]):
@@ -96,6 +107,12 @@ class Table:
                 f"such as {source.unit} {source.first_dropped[reason]}."
                 for reason, count in source.dropped.items()
             ]
+        notes += [
+            f"Column {shown(name)} is not in {len(without)} of the {len(self.files)} files, such "
+            f"as {without[-1]}. It is read as missing there."
+            for name in self._read_names
+            if (without := self.files_without(name))
+        ]
         return notes
 
     def infer(
@@ -111,7 +128,6 @@ class Table:
         ignored = {self.require(name) for name in ignore} - set(labels)
         kinds = {self.require(name): kind for name, kind in (overrides or {}).items()}
         names = [name for name in self.names if name not in ignored]
-        self._require_in_every_file(names)
         guesses = {}
         for name, text in self._sample(names).items():
             found = guess(name, text, is_label=name in labels)
@@ -137,17 +153,6 @@ class Table:
 
     def _reader(self, file: Path) -> FileReader:
         return FileReader(open_source(file, self.options), self._date_order)
-
-    def _require_in_every_file(self, names: Sequence[str]) -> None:
-        for source in (reader.source for reader in self._readers):
-            for name in names:
-                if not source.find(name):
-                    self.require(name)
-                    if not source.is_sparse:
-                        raise InputError(
-                            f"{source.path} has no column {shown(name)}, which other files have. "
-                            f"Its columns are {listed(source.names)}."
-                        )
 
     def _sample(self, names: Sequence[str]) -> dict[str, pl.Series]:
         """The present cells of the first rows, from files all over the table."""
