@@ -11,8 +11,7 @@ from nightgate_core.versions.limits import read_limits
 from nightgate_core.versions.verdict import Finding
 
 if TYPE_CHECKING:
-    from nightgate_core.gate.interface import Interface
-    from nightgate_core.runtime.scoring import Scorer
+    from nightgate_core.runtime.adapter import ModelAdapter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,13 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from nightgate.commands import saved_models
     from nightgate_core.publishing.assessment import Reference, assess
-    from nightgate_core.runtime.scoring import Scorer
+    from nightgate_core.runtime.adapter import ModelAdapter
 
     path = saved_models.find_model(arguments.model)
     other = saved_models.find_model(arguments.against) if arguments.against else None
     incumbent = saved_models.open_model(other) if other else None
     candidate = saved_models.open_candidate(path)
-    if not isinstance(candidate, Scorer):
+    if not isinstance(candidate, ModelAdapter):
         return print_check(candidate, as_json=arguments.json)
     evidence = saved_models.held_out_evidence(candidate, arguments)
     references = [Reference(str(other), other)] if other else []
@@ -48,22 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
     return print_check(result.verdict, result.metrics, as_json=arguments.json)
 
 
-def _judge_interface(incumbent: "Scorer", candidate: "Scorer") -> Iterator[Finding]:
+def _judge_interface(incumbent: "ModelAdapter", candidate: "ModelAdapter") -> Iterator[Finding]:
     from nightgate_core.gate.interface import Callers, breaking_changes
 
-    if changes := list(breaking_changes(_interface(incumbent), _interface(candidate), Callers())):
+    if changes := list(breaking_changes(incumbent.interface(), candidate.interface(), Callers())):
         message = f"Its signature would break today's callers: {'; '.join(changes)}."
         yield Finding("signature", "refused", message)
-
-
-def _interface(scorer: "Scorer") -> "Interface":
-    from nightgate_core.gate.interface import Interface
-
-    manifest, signature = scorer.manifest, scorer.signature
-    return Interface(
-        signature.inputs,
-        signature.outputs,
-        frozenset(signature.defaults),
-        ignores_extra_inputs=bool(manifest and manifest.native),
-        classes=manifest.schema.classes if manifest else (),
-    )

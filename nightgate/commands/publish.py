@@ -21,14 +21,15 @@ def run(arguments: argparse.Namespace) -> int:
     from nightgate.commands import saved_models
     from nightgate_core.data.schema import GRAPH_FILE
     from nightgate_core.publishing.publish import publish
-    from nightgate_core.runtime.scoring import Scorer
+    from nightgate_core.runtime.adapter import ModelAdapter
+    from nightgate_core.runtime.kind import is_table_export
     from nightgate_core.versions.store import Store
 
     path, base = saved_models.find_model(arguments.model), arguments.base
     if base.resolve().is_relative_to(path.resolve()) or (base / GRAPH_FILE).exists():
         raise InputError(f"{base} is part of a SavedModel. BASE is a directory of versions.")
     candidate = saved_models.open_candidate(path)
-    if not isinstance(candidate, Scorer):
+    if not isinstance(candidate, ModelAdapter):
         return print_check(candidate, as_json=arguments.json, published=False)
     evidence = saved_models.held_out_evidence(candidate, arguments)
     earlier = candidate.manifest
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         outcome = publish(
             attempt,
             evidence,
-            native=bool(earlier and earlier.native),
+            native=is_table_export(earlier),
             training=earlier.training if earlier else {},
         )
     return print_outcome(outcome, as_json=arguments.json)

@@ -8,8 +8,8 @@ from nightgate.commands.table_flags import read_options
 from nightgate_core.data.schema import GRAPH_FILE
 from nightgate_core.errors import Code, InputError, StatusError
 from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.runtime.adapter import ModelAdapter, open_adapter
 from nightgate_core.runtime.probes import judge_probes
-from nightgate_core.runtime.scoring import Scorer
 from nightgate_core.versions.completeness import verify
 from nightgate_core.versions.store import Store
 from nightgate_core.versions.verdict import Finding, Verdict
@@ -35,30 +35,34 @@ def find_model(path: Path) -> Path:
     raise InputError(f"{path} holds neither {GRAPH_FILE} nor numbered versions.")
 
 
-def open_model(path: Path) -> Scorer:
+def open_model(path: Path) -> ModelAdapter:
     try:
         verify(path)
-        return Scorer(path)
+        return open_adapter(path)
     except StatusError as error:
         raise StatusError(error.code, f"{path} does not load: {error}") from error
 
 
-def open_candidate(path: Path) -> Scorer | Verdict:
+def open_candidate(path: Path) -> ModelAdapter | Verdict:
     """A refusal, if no server would accept its files."""
     try:
-        scorer = open_model(path)
-        found = judge_probes(scorer.signature, scorer.manifest.probes) if scorer.manifest else None
+        adapter = open_model(path)
+        found = (
+            judge_probes(adapter.signature, adapter.manifest.probes) if adapter.manifest else None
+        )
     except StatusError as error:
         if error.code == Code.PERMISSION_DENIED:  # It says nothing about the model.
             raise
         found = Finding("load", "refused", str(error))
-    return Verdict.of([found], if_passed="") if found and found.status == "refused" else scorer
+    return Verdict.of([found], if_passed="") if found and found.status == "refused" else adapter
 
 
-def held_out_evidence(scorer: Scorer, arguments: argparse.Namespace) -> Evidence:
+def held_out_evidence(adapter: ModelAdapter, arguments: argparse.Namespace) -> Evidence:
     table = open_table(arguments.data, read_options(arguments))
-    inputs = ModelInputs(scorer, table, [*arguments.ignore, *arguments.label], dict(arguments.type))
+    inputs = ModelInputs(
+        adapter, table, [*arguments.ignore, *arguments.label], dict(arguments.type)
+    )
     labelling = Labelling(arguments.label, arguments.task, arguments.classes)
-    evidence, notes = read_evidence(scorer, inputs, labelling)
+    evidence, notes = read_evidence(adapter, inputs, labelling)
     print_notes(notes)
     return evidence

@@ -10,19 +10,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from nightgate_core.data.rows import join, take
+from nightgate_core.data.rows import take
 from nightgate_core.data.saved_model import TensorSpec
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.data.tensors import NUMPY_TYPES, fill_proto, from_proto, strings
 from nightgate_core.errors import StatusError
 from nightgate_core.runtime import libtensorflow
+from nightgate_core.runtime.endpoint import BatchSizes, Endpoint, TableEndpoint
+from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.model import Model
-from nightgate_core.runtime.packing import Packing
 from nightgate_core.runtime.string_records import plain_strings, ready_strings
+from nightgate_core.runtime.table_values import TableValues
 from nightgate_proto import inference_pb2, tensor_pb2
-from nightgate_serving.config.settings import Batching
 from nightgate_serving.inference import requests
-from nightgate_serving.inference.endpoint import Endpoint
 from nightgate_serving.protocols.tf_serving import bulk_numbers, json_answers, json_requests
 from nightgate_serving.protocols.tf_serving.compiled_decoders import UNFIT, CompiledDecoder
 from nightgate_serving.protocols.tf_serving.json_values import parse_object
@@ -40,20 +40,22 @@ pytestmark = pytest.mark.filterwarnings("ignore:overflow")
 
 def table_endpoint(*columns):
     """An endpoint without a model, for reading only."""
-    endpoint = Endpoint.__new__(Endpoint)
     inputs = {c.name: FLOAT if c.kind == "number" else STRING for c in columns}
-    endpoint.signature = SimpleNamespace(name="serving_default", inputs=inputs, defaults={})
-    endpoint.native = SimpleNamespace(spellings={"code": {"7": "007"}})
-    endpoint.packing = Packing(Schema(columns, "regression", ("y",)))
-    return endpoint
+    signature = SimpleNamespace(name="serving_default", inputs=inputs, defaults={})
+    model, schema = (
+        SimpleNamespace(signature=lambda *_: signature),
+        Schema(columns, "regression", ("y",)),
+    )
+    return TableEndpoint(model, schema, TableValues(schema, {"code": {"7": "007"}}), BatchSizes())
 
 
 def general(body, endpoint):
-    inputs, habit = json_requests.predict_inputs(parse_object(body), endpoint)
-    return endpoint.feed(inputs), habit
+    inputs, request_shape = json_requests.predict_inputs(parse_object(body), endpoint)
+    return endpoint.encode(inputs), request_shape
 
 
 def assert_same(found, expected):
+    found, expected = (t.inputs() if isinstance(t, Feed) else t for t in (found, expected))
     assert found.keys() == expected.keys()
     for name, array in expected.items():
         if array.dtype.hasobject:
@@ -111,12 +113,12 @@ def test_merged_table_rows_are_read_as_each_would_be_alone(data, by_row):
         for rows in batches
     ]
     bodies = [json.dumps(body).encode() for body in bodies]
-    feeds, habits = zip(*(general(body, endpoint) for body in bodies), strict=True)
-    quick = CompiledDecoder(endpoint, habits[0], feeds[0], by_row=by_row)
+    feeds, request_shapes = zip(*(general(body, endpoint) for body in bodies), strict=True)
+    quick = CompiledDecoder(endpoint, request_shapes[0], feeds[0], by_row=by_row)
 
     payloads, rows = zip(*map(quick.decode, bodies), strict=True)
     assert list(rows) == list(map(len, batches))
-    assert_same(quick.gather(list(payloads)), join(feeds))
+    assert_same(quick.gather(list(payloads)), Feed.join(feeds))
 
 
 @pytest.mark.parametrize("by_row", [True, False])
@@ -125,8 +127,8 @@ def test_a_long_request_is_read_in_parts_as_it_would_be_whole(by_row, odd):
     endpoint = table_endpoint(Column("a", "number"), Column("code", "category"))
     rows = [{"a": n, "code": odd if n == 500 else f"c{n}"} for n in range(1001)]
     body = {"instances": rows} if by_row else {"inputs": {k: [r[k] for r in rows] for k in rows[0]}}
-    feed, habit = general(body := json.dumps(body).encode(), endpoint)
-    quick = CompiledDecoder(endpoint, habit, feed, by_row=by_row)
+    feed, request_shape = general(body := json.dumps(body).encode(), endpoint)
+    quick = CompiledDecoder(endpoint, request_shape, feed, by_row=by_row)
     assert_same(quick.consume(quick.decode(body)[0]), feed)
 
 
@@ -142,10 +144,10 @@ boxes = hnp.arrays(np.float64, hnp.array_shapes(max_side=2), elements=st.floats(
     st.sampled_from([{}, {"signature_name": ""}, {"signature_name": "int8"}, {"inputs": [1]}]),
 )
 def test_the_quick_readers_accept_only_what_the_general_one_does(echo, key, value, named, more):
-    endpoint = Endpoint(echo, "serving_default", None, Batching())
+    endpoint = Endpoint(echo.signature(), BatchSizes())
     body = json.dumps({key: {"x": value} if named else value} | more).encode()
-    first, habit = general(json.dumps({key: [[1, 2]]}).encode(), endpoint)
-    quick, found = CompiledDecoder(endpoint, habit, first, by_row=key == "instances"), []
+    first, request_shape = general(json.dumps({key: [[1, 2]]}).encode(), endpoint)
+    quick, found = CompiledDecoder(endpoint, request_shape, first, by_row=key == "instances"), []
     with contextlib.suppress(*UNFIT):
         found.append(quick.gather([quick.decode(body)[0]]))
     if bulk_numbers.IS_AVAILABLE and (bulk := bulk_numbers.read(body, endpoint.signature)):
@@ -178,19 +180,23 @@ def test_a_packed_message_is_read_as_the_general_reader_would(data):
     endpoint = table_endpoint(Column("a", "number"), Column("b", "number"), Column("c", "category"))
     request, rows = inference_pb2.PredictRequest(), data.draw(st.integers(1, 3))
     shapes = st.sampled_from([(rows,)] * 8 + [(rows, 1), (rows + 1,), (1, rows)])
+    forms = set()
     for name in "abc":
         array = data.draw(hnp.arrays("S2" if name == "c" else np.float32, shapes))
+        forms.add(array.shape)
         array = array.astype(object) if name == "c" else array
         fill_proto(request.inputs[name], array, as_content=data.draw(st.booleans()))
         if not data.draw(st.integers(0, 9)):  # The last value stands for the rest.
             del request.inputs[name].float_val[1:], request.inputs[name].string_val[1:]
+            forms.add("shortened")
     quick = requests.packed_feed(request, endpoint.packing)
     try:
-        expected = endpoint.feed(requests.predict_inputs(request, endpoint.signature, 1 << 20))
+        expected = endpoint.encode(requests.predict_inputs(request, endpoint.signature, 1 << 20))
     except StatusError:
         assert quick is None
     else:
-        assert_same(expected if quick is None else quick, expected)
+        if quick is not None or forms == {(rows,)}:  # It must not decline an ordinary message.
+            assert_same(quick, expected)
 
 
 @seeded

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nightgate_core.data.schema import Column, Schema
+from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.packing import Packing
-from nightgate_core.runtime.string_records import ready_strings
 from nightgate_serving.monitoring import sampler
 from nightgate_serving.monitoring.observer import Observer
 
@@ -19,12 +19,12 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def observer():
-    return Observer("m", 1, "serving_default", None, ())
+    return Observer("m", 1, "serving_default", (), has_independent_rows=False)
 
 
 def answer(observer, x, y=None):
     x = np.asarray(x, np.float32)
-    observer.answered({"x": x}, {"y": -x if y is None else y}, len(x), x.nbytes)
+    observer.answered(Feed({"x": x}), {"y": -x if y is None else y}, x.nbytes)
 
 
 def sampled(seen):
@@ -64,10 +64,10 @@ def test_wide_rows_are_held_within_a_bound(observer, clock):
 
 def test_text_reaches_the_manager_as_it_was_sent(clock):
     packing = Packing(Schema((Column("x", "category"),), "regression", ("y",)))
-    observer = Observer("m", 1, "serving_default", packing, ())
+    observer = Observer("m", 1, "serving_default", (), has_independent_rows=True)
     requests = [["a", "é"], ["b" * 60], ["c" * 600, "d"], [f"e{n}" for n in range(700)]]
     for texts in requests:
-        feed = {"texts": ready_strings(texts).reshape(-1, 1)}
-        observer.answered(feed, {"y": np.ones(len(texts))}, len(texts), 100)
+        feed = packing.pack_flat(len(texts), np.zeros(0), texts)
+        observer.answered(feed, {"y": np.ones(len(texts))}, 100)
     found = [v.decode() if isinstance(v, bytes) else v for v in sampled(observer.collect())]
     assert sorted(found) == sorted(text for texts in requests for text in texts)

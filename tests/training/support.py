@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from nightgate_core.runtime.scoring import Scorer, main_output
+from nightgate_core.runtime.adapter import open_adapter
+from nightgate_core.runtime.scoring import main_output
 from nightgate_core.versions.manifest import read_manifest
 from nightgate_training.tables import to_tensors
 from tests.support.command import NIGHTGATE, eventually, nightgate
@@ -56,8 +57,8 @@ def record_of(result):
 
 
 def predict(result, frame):
-    scorer = Scorer(Path(result["path"]))
-    return main_output(scorer.outputs(to_tensors(frame, scorer.manifest.schema.columns)))
+    adapter = open_adapter(Path(result["path"]))
+    return main_output(adapter.outputs(to_tensors(frame, adapter.manifest.schema.columns)))
 
 
 def weights_of(result):

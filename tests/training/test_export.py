@@ -13,8 +13,8 @@ import pytest
 from nightgate_core.data.examples import encode_examples
 from nightgate_core.data.tensors import strings
 from nightgate_core.errors import InputError, StatusError
+from nightgate_core.runtime.adapter import open_adapter
 from nightgate_core.runtime.packing import Packing
-from nightgate_core.runtime.scoring import Scorer
 from nightgate_training.tables import to_tensors
 from tests.training.support import customers, predict, saved, train
 
@@ -53,18 +53,18 @@ def result(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def scorer(result):
-    return Scorer(Path(result["path"]))
+def adapter(result):
+    return open_adapter(Path(result["path"]))
 
 
 @pytest.fixture
-def rows(scorer):
-    return to_tensors(orders(200, seed=1), scorer.manifest.schema.columns)
+def rows(adapter):
+    return to_tensors(orders(200, seed=1), adapter.manifest.schema.columns)
 
 
-def answer(scorer, rows, name, value):
+def answer(adapter, rows, name, value):
     cells = np.full(rows[name].shape, value, rows[name].dtype)
-    return scorer.outputs(rows | {name: cells})["probabilities"]
+    return adapter.outputs(rows | {name: cells})["probabilities"]
 
 
 def test_it_learns_from_every_kind_of_column_with_calibrated_probabilities(result):
@@ -78,9 +78,9 @@ def test_it_learns_from_every_kind_of_column_with_calibrated_probabilities(resul
     assert "tensorflow" not in result["log"].lower()
 
 
-def test_every_signature_gives_the_same_answer(scorer, rows):
-    signatures, expected = scorer.model.signatures, scorer.outputs(rows)
-    packed = signatures["packed"].run(Packing(scorer.manifest.schema).pack(rows))
+def test_every_signature_gives_the_same_answer(adapter, rows):
+    signatures, expected = adapter.model.signatures, adapter.outputs(rows)
+    packed = Packing(adapter.manifest.schema).pack(rows).run(signatures["packed"], ())
     assert list(packed["class"]) == list(expected["class"])
     np.testing.assert_allclose(packed["probabilities"], expected["probabilities"], atol=1e-6)
     for integers in ((), ("Größe (m)",)):
@@ -92,9 +92,9 @@ def test_every_signature_gives_the_same_answer(scorer, rows):
         assert classified["classes"].shape == (200, 3)
 
 
-def test_an_example_may_be_empty_but_not_the_wrong_length(scorer):
-    run, columns = scorer.model.signatures["classify"].run, scorer.manifest.schema.columns
-    missing = scorer.outputs({column.name: column.missing(1) for column in columns})
+def test_an_example_may_be_empty_but_not_the_wrong_length(adapter):
+    run, columns = adapter.model.signatures["classify"].run, adapter.manifest.schema.columns
+    missing = adapter.outputs({column.name: column.missing(1) for column in columns})
     np.testing.assert_allclose(run({"inputs": strings([b""])})["scores"], missing["probabilities"])
     with pytest.raises(StatusError, match="needs 3 value"):
         run({"inputs": strings(encode_examples({"vector": np.ones((1, 2))}))})
@@ -114,21 +114,21 @@ def test_an_example_may_be_empty_but_not_the_wrong_length(scorer):
     ],
 )
 def test_raw_cells_are_read_as_the_table_reader_reads_them(
-    scorer, rows, name, value, alike, unlike
+    adapter, rows, name, value, alike, unlike
 ):
-    expected = answer(scorer, rows, name, value)
+    expected = answer(adapter, rows, name, value)
     for other in alike:
-        np.testing.assert_array_equal(answer(scorer, rows, name, other), expected)
-    assert not np.array_equal(answer(scorer, rows, name, unlike), expected)
+        np.testing.assert_array_equal(answer(adapter, rows, name, other), expected)
+    assert not np.array_equal(answer(adapter, rows, name, unlike), expected)
 
 
 @pytest.mark.parametrize("value", [np.inf, -np.inf, 3e38, np.nan])
-def test_extreme_numbers_give_finite_probabilities(scorer, rows, value):
+def test_extreme_numbers_give_finite_probabilities(adapter, rows, value):
     for name in ("Größe (m)", "vector"):
-        np.testing.assert_allclose(answer(scorer, rows, name, value).sum(axis=1), 1, atol=1e-5)
+        np.testing.assert_allclose(answer(adapter, rows, name, value).sum(axis=1), 1, atol=1e-5)
 
 
-def test_plain_tensorflow_runs_it_with_no_nightgate_and_no_device(result, scorer, rows, tmp_path):
+def test_plain_tensorflow_runs_it_with_no_nightgate_and_no_device(result, adapter, rows, tmp_path):
     np.savez(tmp_path / "rows.npz", **rows)
     code = """
 import sys, numpy as np, tensorflow as tf
@@ -138,7 +138,7 @@ np.save("answer.npy", model.signatures["serving_default"](**rows)["probabilities
 assert len(model.variables) > 3 and not [name for name in sys.modules if "nightgate" in name]
 """
     subprocess.run([sys.executable, "-c", code, result["path"]], cwd=tmp_path, check=True)
-    expected = scorer.outputs(rows)["probabilities"]
+    expected = adapter.outputs(rows)["probabilities"]
     np.testing.assert_allclose(np.load(tmp_path / "answer.npy"), expected, atol=1e-5)
     graph = (Path(result["path"]) / "saved_model.pb").read_bytes()
     assert b"/job:" not in graph and b"/device:" not in graph
@@ -156,6 +156,6 @@ def test_several_labels_and_weights(tmp_path, base):
 
 
 @pytest.mark.parametrize("text", ["03/04/2023", "2023-13-01", "soon"])
-def test_a_date_in_another_spelling_is_refused_by_name(scorer, rows, text):
+def test_a_date_in_another_spelling_is_refused_by_name(adapter, rows, text):
     with pytest.raises(InputError, match="Input at must be missing, or an ISO 8601 date"):
-        answer(scorer, rows, "at", text)
+        answer(adapter, rows, "at", text)

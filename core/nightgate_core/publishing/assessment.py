@@ -16,8 +16,8 @@ from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.gate import data, labelled, replay, stretches
 from nightgate_core.gate.agreement import are_probabilities
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
-from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
-from nightgate_core.runtime.scoring import Scorer, main_output
+from nightgate_core.runtime.adapter import ModelAdapter, open_adapter
+from nightgate_core.runtime.scoring import main_output
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.sketch import summarise
 from nightgate_core.statistics.summaries import Distribution
@@ -25,7 +25,7 @@ from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import Manifest, TableFacts, read_manifest
 from nightgate_core.versions.verdict import Finding, Verdict
 
-_PACKED_ROWS = 2000
+_SERVED_ROWS = 2000
 _MIN_ANSWERED_SHARE = 0.8
 
 
@@ -69,7 +69,7 @@ class Reference:
 
 @dataclass
 class Assessment:
-    scorer: Scorer
+    adapter: ModelAdapter
     outputs: Tensors
     limits: Limits
     findings: list[Finding] = field(default_factory=list)
@@ -90,8 +90,8 @@ def assess(
     export: Path, evidence: Evidence, references: Sequence[Reference], limits: Limits
 ) -> Assessment:
     """The first of `references` is the incumbent."""
-    scorer = Scorer(export)
-    result = Assessment(scorer, scorer.outputs(evidence.columns), limits)
+    adapter = open_adapter(export)
+    result = Assessment(adapter, adapter.outputs(evidence.columns), limits)
     floats = [a.reshape(len(a), -1) for a in result.outputs.values() if is_float(a.dtype)]
     if floats:
         result.findings.append(labelled.judge_finite(np.hstack(floats, dtype=np.float64)))
@@ -121,7 +121,7 @@ def _first_manifest(references: Sequence[Reference]) -> Manifest | None:
 def _assess_with_labels(
     result: Assessment, evidence: Evidence, truth: labelled.Labelled, earlier: Manifest | None
 ) -> None:
-    predictions = result.scorer.predictions(result.outputs, evidence.schema)
+    predictions = result.adapter.predictions(result.outputs, evidence.schema)
     if evidence.schema.classes and not -1e-4 <= predictions.min() <= predictions.max() <= 1 + 1e-4:
         message = (
             f"Its outputs run from {predictions.min():.3g} to {predictions.max():.3g}, so they are "
@@ -133,21 +133,22 @@ def _assess_with_labels(
         result.findings.append(
             labelled.judge_reproduction(predictions, evidence.trained_predictions)
         )
-        result.findings.extend(_judge_packed(result.scorer, evidence, predictions))
+        result.findings.extend(_judge_served(result.adapter, evidence, predictions))
     result.findings.extend(labelled.judge_labelled(truth, predictions, result.limits))
     result.findings.append(stretches.judge_stretches(truth, predictions, earlier))
     result.metrics = labelled.metrics(truth, predictions)
     result.loss = float(truth.losses(predictions).mean())
 
 
-def _judge_packed(scorer: Scorer, evidence: Evidence, predictions: Array) -> Iterator[Finding]:
-    """The server answers through this signature, so it must agree with the one judged here."""
-    if packed := scorer.model.signatures.get(PACKED_SIGNATURE):
-        rows = slice(_PACKED_ROWS)
-        outputs = packed.run(Packing(evidence.schema).pack(take(evidence.columns, rows)))
-        found = labelled.judge_reproduction(main_output(outputs), predictions[rows])
-        if found.status == "refused":
-            yield found
+def _judge_served(
+    adapter: ModelAdapter, evidence: Evidence, predictions: Array
+) -> Iterator[Finding]:
+    """The server may take a quicker way through the model, which must agree with this one."""
+    rows = slice(_SERVED_ROWS)
+    outputs = adapter.served_outputs(take(evidence.columns, rows))
+    found = labelled.judge_reproduction(main_output(outputs), predictions[rows])
+    if found.status == "refused":
+        yield found
 
 
 def _judge_without_labels(outputs: Tensors) -> Iterator[Finding]:
@@ -161,7 +162,7 @@ def _judge_without_labels(outputs: Tensors) -> Iterator[Finding]:
 def _compare(
     result: Assessment, evidence: Evidence, reference: Reference, *, is_incumbent: bool
 ) -> None:
-    other = Scorer(reference.path)
+    other = open_adapter(reference.path)
     earlier = other.manifest if is_incumbent else None
     if earlier:
         result.findings.extend(
@@ -175,11 +176,7 @@ def _compare(
             )
         )
     # A column that tonight's table dropped is, to one of our models, a missing value.
-    columns = evidence.columns
-    if other.manifest and other.manifest.native:
-        rows = len(next(iter(columns.values())))
-        columns = {c.name: c.missing(rows) for c in other.manifest.schema.columns} | columns
-    outputs = other.outputs(columns)
+    outputs = other.outputs(other.with_missing(evidence.columns))
     if not (truth := evidence.truth):
         pairs = replay.Pairs(
             take(result.outputs, evidence.distinct), take(outputs, evidence.distinct)
@@ -192,7 +189,7 @@ def _compare(
     is_answered = np.isfinite(theirs).all(axis=1, keepdims=True)
     if is_answered.mean() < _MIN_ANSWERED_SHARE or math.isnan(result.loss):
         raise NightgateError("one of the two gives unusable predictions.")
-    ours = result.scorer.predictions(result.outputs, evidence.schema)
+    ours = result.adapter.predictions(result.outputs, evidence.schema)
     theirs = np.where(is_answered, theirs, ours)  # A few gaps must not call the comparison off.
     result.findings.append(
         labelled.judge_against(truth, ours, theirs, reference.name, result.limits)

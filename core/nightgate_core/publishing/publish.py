@@ -51,7 +51,7 @@ def publish(
     references = _references(attempt.store, incumbent)
     result = assess(export, evidence, references, read_limits(attempt.store.base))
 
-    signature = result.scorer.signature
+    signature = result.adapter.signature
     rows = probes.draw_rows(evidence.columns, evidence.distributions)
     (export / WARMUP_FILE).parent.mkdir(exist_ok=True)
     if not (export / WARMUP_FILE).exists():

@@ -8,7 +8,7 @@ from nightgate_core.data import tfrecord
 from nightgate_core.data.rows import take
 from nightgate_core.data.tensors import Array, Tensors, as_text, fill_proto, is_float, strings
 from nightgate_core.runtime.model import Signature
-from nightgate_core.runtime.scoring import feed
+from nightgate_core.runtime.scoring import signature_inputs
 from nightgate_core.statistics.summaries import Distribution
 from nightgate_core.versions.manifest import Probes
 from nightgate_core.versions.verdict import Finding, finding
@@ -35,8 +35,8 @@ def draw_rows(columns: Mapping[str, Array], distributions: Mapping[str, Distribu
 
 
 def record_probes(signature: Signature, rows: Tensors) -> Probes:
-    outputs = signature.run(feed(signature, rows))
-    again = signature.run(feed(signature, rows))
+    outputs = signature.run(signature_inputs(signature, rows))
+    again = signature.run(signature_inputs(signature, rows))
     return Probes(
         {name: _listed(column) for name, column in rows.items()},
         {
@@ -54,7 +54,7 @@ def _listed(column: Array) -> list[object]:
 
 def judge_probes(signature: Signature, probes: Probes) -> Finding:
     rows = {name: _column(cells) for name, cells in probes.inputs.items()}
-    outputs = signature.run(feed(signature, rows))
+    outputs = signature.run(signature_inputs(signature, rows))
     gap = 0.0
     for name, cells in probes.outputs.items():
         expected = np.array(cells, np.float64)
@@ -85,7 +85,7 @@ def warmup_file(signature: Signature, rows: Tensors) -> bytes:
     for batch in (take(rows, slice(1)), rows):
         log = pb.PredictionLog()
         log.predict_log.request.model_spec.signature_name = signature.name
-        for alias, array in feed(signature, batch).items():
+        for alias, array in signature_inputs(signature, batch).items():
             fill_proto(log.predict_log.request.inputs[alias], array)
         content += tfrecord.frame(log.SerializeToString())
     return content

@@ -1,20 +1,17 @@
-"""Runs a SavedModel, ours or anyone's, on the columns of a table."""
+"""Fits the columns of a table to a signature, and finds the prediction among its outputs."""
 
 import math
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 import numpy as np
 
 from nightgate_core.data.examples import encode_examples
 from nightgate_core.data.rows import join, row_count, take
-from nightgate_core.data.schema import PREDICTION_OUTPUT, PROBABILITIES_OUTPUT, Schema
+from nightgate_core.data.schema import PREDICTION_OUTPUT, PROBABILITIES_OUTPUT
 from nightgate_core.data.tensors import Array, Tensors, is_float, numpy_type, strings
 from nightgate_core.errors import Code, InputError, StatusError, invalid
-from nightgate_core.runtime.model import Model, Signature
-from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
-from nightgate_core.versions.manifest import read_manifest
+from nightgate_core.runtime.model import Signature
 from nightgate_proto import tensor_pb2 as pb
 
 _BATCH_ROWS = 4096
@@ -22,42 +19,7 @@ _USUAL_OUTPUTS = (PROBABILITIES_OUTPUT, PREDICTION_OUTPUT, "scores", "prediction
 _WANTS_INT64 = re.compile(r"Key: (.+?)(?:, Index: \d+)?\.\s+Data types.*xpected type: int64")
 
 
-class Scorer:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.manifest = read_manifest(path)
-        self.model = Model(path)
-        self.signature = self.model.signature()
-
-    def outputs(self, columns: Mapping[str, Array]) -> Tensors:
-        return _in_batches(lambda rows: self.signature.run(feed(self.signature, rows)), columns)
-
-    def quick_outputs(self, columns: Mapping[str, Array]) -> Tensors:
-        """Enough for `predictions`, by the fastest way that the model offers."""
-        packed = self.model.signatures.get(PACKED_SIGNATURE)
-        if not (packed and self.manifest and self.manifest.native):
-            return self.outputs(columns)
-        packing = Packing(self.manifest.schema)
-        wanted = [name for name in _USUAL_OUTPUTS if name in packed.outputs]
-        return _in_batches(lambda rows: packed.run(packing.pack(rows), wanted), columns)
-
-    def predictions(self, outputs: Mapping[str, Array], schema: Schema) -> Array:
-        """The output that answers the label, as [rows, classes] or [rows, labels]."""
-        table = main_output(outputs)
-        if len(schema.classes) == 2 and table.shape[1] == 1:
-            table = np.hstack([1 - table, table])
-        own_classes = self.manifest.schema.classes if self.manifest else ()
-        if schema.classes and len(own_classes) == table.shape[1]:
-            known, never = dict(zip(own_classes, table.T, strict=True)), np.zeros(len(table))
-            table = np.column_stack([known.get(name, never) for name in schema.classes])
-        if table.shape[1] != (wanted := len(schema.classes or schema.labels)):
-            raise InputError(
-                f"The model gives {table.shape[1]} numbers a row, and the label needs {wanted}."
-            )
-        return table
-
-
-def _in_batches(run: Callable[[Tensors], Tensors], columns: Mapping[str, Array]) -> Tensors:
+def in_batches(run: Callable[[Tensors], Tensors], columns: Mapping[str, Array]) -> Tensors:
     parts = []
     for start in range(0, row_count(columns) or 1, _BATCH_ROWS):
         batch = take(columns, slice(start, start + _BATCH_ROWS))
@@ -84,7 +46,7 @@ def main_output(outputs: Mapping[str, Array]) -> Array:
     return array.reshape(len(array), -1).astype(np.float64)
 
 
-def feed(signature: Signature, columns: Mapping[str, Array]) -> Tensors:
+def signature_inputs(signature: Signature, columns: Mapping[str, Array]) -> Tensors:
     """Inputs by column name. A lone input may also take all columns: a matrix, or `tf.Example`s."""
     if len(signature.inputs) == 1 and not signature.inputs.keys() <= columns.keys():
         ((alias, spec),) = signature.inputs.items()

@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from nightgate_core.data.rows import row_count
-from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.gate.interface import Interface
 from nightgate_core.gate.replay import Pairs, ReplayContext, judge_replay
 from nightgate_core.gate.rollback import RollbackJudge
 from nightgate_core.runtime.libtensorflow import api
-from nightgate_core.runtime.packing import PACKED_SIGNATURE
 from nightgate_core.runtime.probes import judge_probes
 from nightgate_core.versions.verdict import Finding, Verdict
 from nightgate_serving.checker.comparison import Comparison
@@ -99,18 +97,9 @@ class Checker:
                 Code.FAILED_PRECONDITION, "It has no signatures, so nothing can call it."
             )
         servable.warm_up(())
-        manifest, interfaces = servable.manifest, {}
-        for name, signature in servable.model.signatures.items():
-            if not (servable.is_native and name == PACKED_SIGNATURE):
-                interfaces[name] = Interface(
-                    signature.inputs,
-                    signature.outputs,
-                    frozenset(signature.defaults),
-                    ignores_extra_inputs=servable.is_native and name == DEFAULT_SIGNATURE,
-                    classes=manifest.schema.classes if manifest else (),
-                )
+        manifest = servable.manifest
         probes = judge_probes(servable.model.signature(), manifest.probes) if manifest else None
-        return Inspection(interfaces, probes)
+        return Inspection(servable.adapter.interfaces(), probes)
 
     def _replay(self, replay: ReplayRequest, may_use_warmup_rows: bool) -> Verdict:
         candidate, incumbent = self._load(replay.candidate), self._load(replay.incumbent)

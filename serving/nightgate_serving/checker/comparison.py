@@ -92,18 +92,15 @@ class Comparison:
             yield from self._answer(servable, chunk, half, failures)
 
     def _run(self, servable: Servable, inputs: Tensors) -> Tensors:
-        endpoint = servable.endpoint(self._signature)
+        endpoint = servable.adapter.endpoint(self._signature)
         specs = endpoint.signature.inputs
         inputs = endpoint.signature.defaults | renamed(inputs, specs)
-        if endpoint.packing and endpoint.native:
-            # A column that only one of the versions has is, to that one, a missing value.
-            rows = row_count(inputs) or 1
-            inputs = {c.name: c.missing(rows) for c in endpoint.native.schema.columns} | inputs
+        # A column that only one of the versions has is, to that one, a missing value.
+        inputs = servable.adapter.with_missing(inputs, self._signature)
         for alias, spec in specs.items():
             if alias not in inputs or inputs[alias].dtype != NUMPY_TYPES.get(spec.dtype):
                 raise invalid("The inputs do not fit.")
-        feed = endpoint.feed({alias: inputs[alias] for alias in specs})
-        return endpoint.run(feed, row_count(feed))
+        return endpoint.run(endpoint.encode({alias: inputs[alias] for alias in specs}))
 
     def _try_intact(self, request: SampledRows) -> Pairs:
         inputs = _unstacked(request.inputs)

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from nightgate_core.data.rows import row_count, row_form, take
+from nightgate_core.data.rows import row_count, take
 from nightgate_core.data.tensors import Tensors
 from nightgate_core.errors import Code, StatusError
+from nightgate_core.runtime.endpoint import Endpoint
+from nightgate_core.runtime.feed import Feed
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.inference.call import BatchCodec, Call, expired, spans
-from nightgate_serving.inference.endpoint import Endpoint
 from nightgate_serving.inference.prediction_log import PredictionLog
 from nightgate_serving.ipc.messages import RequestShape
 from nightgate_serving.monitoring.observer import Observer
@@ -28,6 +29,7 @@ _QUICK_SECONDS = 0.004
 _STALL_SECONDS, _STALL_PENALTY_SECONDS = 0.2, 60
 _ENOUGH_ROWS = 128  # Merging more costs more in copying than it gains, unless the model is slow.
 _TENSORS = BatchCodec()
+_NO_FEED = Feed({})
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class _Batch:
     rows: int | None
     bytes: int
     started: float
-    feed: Tensors
+    feed: Feed
     outputs: Tensors
     answers: Sequence[Any] = ()
     error: StatusError | None = None
@@ -76,16 +78,16 @@ class BatchQueue:
         self._ignored = shared.counters.counter("nightgate_ignored_fields_total", model=model)
 
     def submit_tensors(self, call: Call, inputs: Tensors, request_shape: RequestShape) -> None:
-        self.submit_feed(call, self.endpoint.feed(inputs), request_shape, ())
+        self.submit_feed(call, self.endpoint.encode(inputs), request_shape, ())
 
     def submit_feed(
-        self, call: Call, feed: Tensors, request_shape: RequestShape, wanted: tuple[str, ...]
+        self, call: Call, feed: Feed, request_shape: RequestShape, wanted: tuple[str, ...]
     ) -> None:
         call.form, call.payload = _TENSORS, feed
-        call.rows, call.wanted, call.group = row_count(feed), wanted, None
-        call.bytes = max(call.bytes, sum([array.nbytes for array in feed.values()]))
+        call.rows, call.wanted, call.group = feed.rows, wanted, None
+        call.bytes = max(call.bytes, feed.nbytes)
         if call.rows and self.endpoint.merges:
-            call.group = wanted, row_form(feed)
+            call.group = wanted, feed.row_form
         self._note(request_shape, 1)
         self.submit(call)
 
@@ -154,7 +156,7 @@ class BatchQueue:
                 rows, size = total, size + call.bytes
                 calls.append(queue.popleft())
         self._queued_bytes -= size
-        batch = _Batch(calls, rows, size, now, {}, {})
+        batch = _Batch(calls, rows, size, now, _NO_FEED, {})
         if size <= self._quick_bytes and now > self._threads_only_until:
             self._run(batch)
             self._finish(batch)
@@ -168,7 +170,7 @@ class BatchQueue:
         form = calls[0].form
         try:
             batch.feed = form.gather(calls)
-            batch.outputs = outputs = self.endpoint.run(batch.feed, batch.rows, calls[0].wanted)
+            batch.outputs = outputs = self.endpoint.run(batch.feed, calls[0].wanted)
             batch.model_seconds = monotonic() - started
             if len(calls) > 1 and row_count(outputs) != batch.rows:
                 self.endpoint.merges = False
@@ -207,12 +209,13 @@ class BatchQueue:
             meter.latency.add((now - call.started) * 1e6)
             call.succeed(answer)
         if self.observer:
-            self.observer.answered(feed, outputs, batch.rows, batch.bytes)
+            self.observer.answered(feed, outputs, batch.bytes)
         if log := self.shared.prediction_log:
             for call, span in zip(calls, spans(calls), strict=True):
                 if log.wants_next():
-                    parts = (take(t, span) if len(calls) > 1 else t for t in (feed, outputs))
-                    log.write(call.request_id, self.model, self.version, self.endpoint, *parts)
+                    own = (feed.take(span), take(outputs, span)) if calls[1:] else (feed, outputs)
+                    signature = self.endpoint.signature.name
+                    log.write(call.request_id, self.model, self.version, signature, *own)
 
     def _fail(self, calls: list[Call], error: StatusError) -> None:
         if len(calls) == 1:

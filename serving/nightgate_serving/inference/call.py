@@ -3,9 +3,10 @@
 import itertools
 from typing import Any
 
-from nightgate_core.data.rows import join, take
+from nightgate_core.data.rows import take
 from nightgate_core.data.tensors import Tensors
 from nightgate_core.errors import Code, StatusError
+from nightgate_core.runtime.feed import Feed
 from nightgate_serving.ipc.messages import RequestShape
 from nightgate_serving.telemetry.meters import Meter
 
@@ -60,8 +61,8 @@ class BatchCodec:
 
     request_shape: RequestShape | None = None  # Of all its calls, if they have one in common.
 
-    def gather(self, calls: list[Call]) -> Tensors:
-        return join([call.payload for call in calls]) if len(calls) > 1 else calls[0].payload
+    def gather(self, calls: list[Call]) -> Feed:
+        return Feed.join([call.payload for call in calls]) if len(calls) > 1 else calls[0].payload
 
     def answers(self, calls: list[Call], outputs: Tensors) -> list[Any]:
         if len(calls) == 1:

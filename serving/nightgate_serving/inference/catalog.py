@@ -33,15 +33,16 @@ class Served:
     def batch_queue(self, signature: str) -> BatchQueue:
         signature = signature or DEFAULT_SIGNATURE
         if signature not in self.batch_queues:
-            endpoint = self.servable.endpoint(signature)
-            subject = (
-                self.name,
-                self.version,
-                signature,
-                endpoint.packing,
-                endpoint.output_columns,
-            )
-            observer = Observer(*subject) if self.observed else None
+            adapter = self.servable.adapter
+            endpoint, observer = adapter.endpoint(signature), None
+            if self.observed:
+                observer = Observer(
+                    self.name,
+                    self.version,
+                    signature,
+                    adapter.output_columns,
+                    has_independent_rows=adapter.has_independent_rows,
+                )
             self.batch_queues[signature] = BatchQueue(
                 self.name, self.version, endpoint, observer, self._shared
             )
@@ -50,9 +51,8 @@ class Served:
     def example_queue(self, signature: str, method: Method) -> BatchQueue:
         found = example_signature(
             self.servable.model,
-            signature,
+            signature or self.servable.adapter.signature_for(method),
             method,
-            native=self.servable.is_native,
             check_method_name=self._shared.settings.check_method_names,
         )
         return self.batch_queue(found.name)

@@ -13,7 +13,7 @@ from pathlib import Path
 import orjson
 
 from nightgate_core.data.tensors import Tensors
-from nightgate_serving.inference.endpoint import Endpoint
+from nightgate_core.runtime.feed import Feed
 from nightgate_serving.telemetry.counters import Counters
 from nightgate_serving.telemetry.meters import new_request_id
 
@@ -47,23 +47,23 @@ class PredictionLog:
         request_id: str,
         model: str,
         version: int,
-        endpoint: Endpoint,
-        feed: Tensors,
+        signature: str,
+        feed: Feed,
         outputs: Tensors,
     ) -> None:
         backlog = self._offered_bytes - self._taken_bytes
         if backlog > _MAX_WAITING_BYTES or self._waiting.qsize() > _MAX_WAITING_RECORDS:
             self._dropped[0] += 1
             return
-        size = sum(array.nbytes for array in (*feed.values(), *outputs.values()))
+        size = feed.nbytes + sum(array.nbytes for array in outputs.values())
         self._offered_bytes += size
         record = {
             "time": time.time(),
             "request_id": request_id or new_request_id(),
             "model": model,
             "version": version,
-            "signature": endpoint.signature.name,
-            "inputs": endpoint.packing.unpack(feed) if endpoint.packing else feed,
+            "signature": signature,
+            "inputs": feed.inputs(),
             "outputs": outputs,
         }
         self._waiting.put((record, size))

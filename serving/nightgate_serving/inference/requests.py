@@ -16,9 +16,9 @@ from nightgate_core.data.tensors import (
     type_name,
 )
 from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.model import Model, Signature
 from nightgate_core.runtime.packing import Packing
-from nightgate_core.runtime.string_records import ready_strings
 from nightgate_proto import inference_pb2 as pb
 from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING
 from nightgate_serving.statuses import too_large
@@ -59,7 +59,7 @@ def predict_inputs(request: pb.PredictRequest, signature: Signature, max_bytes: 
     return inputs
 
 
-def packed_feed(request: pb.PredictRequest, packing: Packing) -> Tensors | None:
+def packed_feed(request: pb.PredictRequest, packing: Packing) -> Feed | None:
     """A quicker way for our exports, if every input is written out in full and none is extra."""
     given, numbers, texts, rows = request.inputs, [], [], 0
     if len(given) != len(packing.numbers) + len(packing.texts):
@@ -86,12 +86,7 @@ def packed_feed(request: pb.PredictRequest, packing: Packing) -> Tensors | None:
                 return None
             else:
                 texts += values
-    feed = {}
-    if numbers:
-        feed["numbers"] = np.frombuffer(b"".join(numbers), np.float32).reshape(-1, rows).T
-    if texts:
-        feed["texts"] = ready_strings(texts).reshape(-1, rows).T
-    return feed
+    return packing.pack_flat(rows, np.frombuffer(b"".join(numbers), np.float32), texts)
 
 
 def wanted_outputs(request: pb.PredictRequest, signature: Signature) -> tuple[str, ...]:
@@ -114,9 +109,8 @@ def example_inputs(batch: pb.Input, max_bytes: int) -> Tensors:
 
 
 def example_signature(
-    model: Model, name: str, method: Method, *, native: bool, check_method_name: bool = False
+    model: Model, name: str, method: Method, *, check_method_name: bool = False
 ) -> Signature:
-    name = name or (method if native else DEFAULT_SIGNATURE)
     signature = model.signatures.get(name)
     if signature is None or not _fits(signature, method):
         fitting = [other.name for other in model.signatures.values() if _fits(other, method)]

@@ -51,6 +51,6 @@ def _calls(log: pb.PredictionLog, model: Model) -> Iterator[tuple[Signature, Ten
     if kind == "multi_inference_log":
         methods = requests.task_methods(tasks)
     for task, method in zip(tasks, methods, strict=True):
-        name = task.model_spec.signature_name
-        signature = requests.example_signature(model, name, method, native=False)
+        name = task.model_spec.signature_name or DEFAULT_SIGNATURE
+        signature = requests.example_signature(model, name, method)
         yield signature, requests.example_inputs(request.input, sys.maxsize)

@@ -9,6 +9,7 @@ from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.tensors import Array
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
 from nightgate_core.gate.drift import DriftWindow
+from nightgate_core.runtime.kind import is_table_export
 from nightgate_core.statistics.sketch import Sketch, merge_into
 from nightgate_core.statistics.summaries import Distribution, Summary
 from nightgate_core.versions.limits import Limits
@@ -39,7 +40,7 @@ class Monitor:
         self._outputs = DriftWindow(manifest.output_distributions if manifest else None)
         self._inputs = DriftWindow(manifest.input_distributions if manifest else {})
         # Dates always move on, so they are not watched.
-        columns = manifest.schema.columns if manifest and manifest.native else ()
+        columns = manifest.schema.columns if is_table_export(manifest) else ()
         self._watched_inputs = [column.name for column in columns if column.kind != "date"]
         self._distinct_rows = self._reviewed_rows = 0
         self._reviewed_at = 0.0

@@ -5,7 +5,7 @@ from collections import defaultdict
 from nightgate_core.data.rows import join, row_count, row_form, stacked
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.tensors import Tensors
-from nightgate_core.runtime.packing import Packing
+from nightgate_core.runtime.feed import Feed
 from nightgate_core.statistics.sketch import Sketch, merge_into, series
 from nightgate_serving.ipc.messages import Observation, RequestShape, SampledRows
 from nightgate_serving.monitoring.sampler import Sampler
@@ -22,30 +22,32 @@ class Observer:
         model: str,
         version: int,
         signature: str,
-        packing: Packing | None,
         columns: tuple[str, ...],
+        *,
+        has_independent_rows: bool,
     ) -> None:
         self._subject = (model, version, signature)
         self._prefix = "" if signature == DEFAULT_SIGNATURE else f"{signature}/"
-        self._is_packed, self._columns = bool(packing), columns
+        self._has_independent_rows, self._columns = has_independent_rows, columns
         self._seen = Observation(*self._subject)
-        self._sampler = Sampler(signature, packing, columns)
+        self._sampler = Sampler(signature, columns)
         self._pending: list[Tensors] = []
         self._pending_bytes = 0
-        self._latest_feed: Tensors = {}
+        self._latest_feed: Feed | None = None
 
     def note(self, request_shape: RequestShape) -> None:
         request_shapes = self._seen.request_shapes
         request_shapes.add(request_shape if len(request_shapes) < _MAX_HABITS else RequestShape())
 
-    def answered(self, feed: Tensors, outputs: Tensors, rows: int | None, size: int) -> None:
+    def answered(self, feed: Feed, outputs: Tensors, size: int) -> None:
         """`size` is the requests' bytes."""
-        whole = not (self._is_packed or (rows and rows == row_count(outputs)))
-        if size <= _MAX_INTACT_BYTES and not self._is_packed:
+        rows = feed.rows
+        whole = not (self._has_independent_rows or (rows and rows == row_count(outputs)))
+        if size <= _MAX_INTACT_BYTES and not self._has_independent_rows:
             self._latest_feed = feed
         numbers = {name: array for name, array in outputs.items() if not array.dtype.hasobject}
         if whole:
-            feed, numbers, rows = stacked(feed), stacked(numbers), 1
+            feed, numbers, rows = feed.stacked(), stacked(numbers), 1
         if feed and rows:
             self._sampler.offer(feed, numbers, rows, size, whole=whole)
         self._pending.append(numbers)
@@ -55,7 +57,7 @@ class Observer:
         if self._pending_bytes > _MAX_PENDING_BYTES:
             self._sketch()
 
-    def failed(self, feed: Tensors) -> None:
+    def failed(self, feed: Feed) -> None:
         self._sampler.offer_failure(feed)
 
     def collect(self) -> Observation | None:
@@ -63,8 +65,10 @@ class Observer:
         seen, self._seen = self._seen, Observation(*self._subject)
         seen.pickled_samples = self._sampler.collect()
         if self._latest_feed:
-            seen.intact = SampledRows(seen.signature, stacked(self._latest_feed), whole=True)
-            self._latest_feed = {}
+            seen.intact = SampledRows(
+                seen.signature, stacked(self._latest_feed.inputs()), whole=True
+            )
+            self._latest_feed = None
         return seen if seen.request_shapes or seen.pickled_samples or seen.sketches else None
 
     def _sketch(self) -> None:

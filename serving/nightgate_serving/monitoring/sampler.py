@@ -7,9 +7,9 @@ from time import monotonic
 
 import numpy as np
 
-from nightgate_core.data.rows import join, row_count, row_form, stacked, take
+from nightgate_core.data.rows import join, row_form, take
 from nightgate_core.data.tensors import Tensors
-from nightgate_core.runtime.packing import Packing
+from nightgate_core.runtime.feed import Feed
 from nightgate_core.statistics.sketch import series
 from nightgate_serving.ipc.messages import SampledRows
 
@@ -23,16 +23,16 @@ _MAX_BYTES, _MAX_FAILED_ROWS, _MAX_NON_FINITE_ROWS = 16 << 20, 1000, 250
 
 
 class Sampler:
-    def __init__(self, signature: str, packing: Packing | None, columns: tuple[str, ...]) -> None:
-        self._signature, self._packing, self._columns = signature, packing, columns
+    def __init__(self, signature: str, columns: tuple[str, ...]) -> None:
+        self._signature, self._columns = signature, columns
         self._random = np.random.default_rng()
         self._busy_until = -math.inf  # When the rate will have paid for the rows taken so far.
-        self._taken: list[tuple[Tensors, Tensors, bool]] = []
+        self._taken: list[tuple[Feed, Tensors, bool]] = []
         self._taken_rows = self._taken_bytes = 0
         self._pickled: list[bytes] = []
         self._renew_places()
 
-    def offer(self, feed: Tensors, outputs: Tensors, rows: int, size: int, *, whole: bool) -> None:
+    def offer(self, feed: Feed, outputs: Tensors, rows: int, size: int, *, whole: bool) -> None:
         """`outputs` are the numeric ones, and `size` is the requests' bytes."""
         if self._bytes_left <= 0:
             return
@@ -52,12 +52,12 @@ class Sampler:
             chosen = broken if chosen is None else np.union1d(chosen, broken)
         if chosen is not None:
             share = size * len(chosen) // rows
-            self._take(take(feed, chosen), take(outputs, chosen), len(chosen), share, whole)
+            self._take(feed.take(chosen), take(outputs, chosen), len(chosen), share, whole)
 
-    def offer_failure(self, feed: Tensors) -> None:
+    def offer_failure(self, feed: Feed) -> None:
         """The previous version may be able to answer these."""
-        if feed and (rows := row_count(feed)) != 0 and self._failed_left:
-            kept = take(feed, slice(self._failed_left)) if rows else stacked(feed)
+        if feed and (rows := feed.rows) != 0 and self._failed_left:
+            kept = feed.take(slice(self._failed_left)) if rows else feed.stacked()
             self._failed_left -= min(rows or 1, self._failed_left)
             self._pickle(kept, {}, whole=not rows)
 
@@ -71,7 +71,7 @@ class Sampler:
         self._bytes_left, self._failed_left = _MAX_BYTES, _MAX_FAILED_ROWS
         self._non_finite_left = _MAX_NON_FINITE_ROWS
 
-    def _take(self, feed: Tensors, outputs: Tensors, rows: int, size: int, whole: bool) -> None:
+    def _take(self, feed: Feed, outputs: Tensors, rows: int, size: int, whole: bool) -> None:
         self._taken.append((feed, outputs, whole))
         self._taken_rows += rows
         self._taken_bytes += size
@@ -79,18 +79,16 @@ class Sampler:
             self._pickle_taken()
 
     def _pickle_taken(self) -> None:
-        alike: dict[tuple[bool, object, object], list[tuple[Tensors, Tensors]]] = defaultdict(list)
+        alike: dict[tuple[bool, object, object], list[tuple[Feed, Tensors]]] = defaultdict(list)
         for feed, outputs, whole in self._taken:
-            alike[whole, row_form(feed), row_form(outputs)].append((feed, outputs))
+            alike[whole, feed.row_form, row_form(outputs)].append((feed, outputs))
         self._taken, self._taken_rows, self._taken_bytes = [], 0, 0
         for (whole, *_), batches in alike.items():
-            feed, outputs = map(join, zip(*batches, strict=True))
-            self._pickle(feed, series(outputs, self._columns), whole=whole)
+            feeds, answers = zip(*batches, strict=True)
+            self._pickle(Feed.join(feeds), series(join(answers), self._columns), whole=whole)
 
-    def _pickle(self, feed: Tensors, columns: Tensors, *, whole: bool) -> None:
-        sampled = SampledRows(
-            self._signature, self._packing.unpack(feed) if self._packing else feed, whole
-        )
+    def _pickle(self, feed: Feed, columns: Tensors, *, whole: bool) -> None:
+        sampled = SampledRows(self._signature, feed.inputs(), whole)
         room, size = max(self._bytes_left, 0), sampled.bytes
         if size > room:
             kept = slice(len(sampled) * room // size)

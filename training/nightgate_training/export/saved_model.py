@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from nightgate_core.data.schema import CLASS_OUTPUT, PREDICTION_OUTPUT, PROBABILITIES_OUTPUT, Column
 from nightgate_core.data.tensors import Array
-from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
+from nightgate_core.runtime.packing import NUMBERS, PACKED_SIGNATURE, TEXTS, Packing
 from nightgate_training.export.raw_inputs import RawInputs, parse_examples
 from nightgate_training.features.encoding import FEATURES_FILE, Features
 from nightgate_training.networks.built_in import Network, joined
@@ -61,11 +61,10 @@ class _Graph:
     def signatures(self) -> dict[str, Tensor]:
         schema, packing = self._schema, self._packing
         columns = {c.name: _placeholder(c.kind, c.width) for c in schema.columns}
-        packed = {}
-        if packing.numbers:
-            packed["numbers"] = _placeholder("number", sum(c.width or 1 for c in packing.numbers))
-        if packing.texts:
-            packed["texts"] = _placeholder("category", len(packing.texts))
+        packed = {
+            alias: _placeholder(group[0].kind, packing.width(alias))
+            for alias, group in packing.groups.items()
+        }
         examples = _placeholder("category", None)
         answers = self._answers(self._pack(parse_examples(examples, schema.columns)))
         signatures = {
@@ -89,11 +88,10 @@ class _Graph:
                 return tf.stack([inputs[column.name] for column in columns], axis=1)
             return joined([tf.reshape(inputs[c.name], [-1, c.width or 1]) for c in columns])
 
-        groups = {"numbers": self._packing.numbers, "texts": self._packing.texts}
-        return {alias: side_by_side(columns) for alias, columns in groups.items() if columns}
+        return {alias: side_by_side(group) for alias, group in self._packing.groups.items()}
 
     def _answers(self, packed: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        numbers, ids = self._raw_inputs(packed.get("numbers"), packed.get("texts"))
+        numbers, ids = self._raw_inputs(packed.get(NUMBERS), packed.get(TEXTS))
         table = predictions(self._network.features, self._network(self._weights, numbers, ids))
         if classes := list(self._schema.classes):
             likeliest = tf.gather(classes, tf.argmax(table, axis=1))

@@ -16,6 +16,7 @@ from nightgate_core import webhook
 from nightgate_core.errors import NightgateError
 from nightgate_core.publishing.publish import Outcome, publish
 from nightgate_core.runtime import libtensorflow
+from nightgate_core.runtime.kind import is_table_export
 from nightgate_core.versions.limits import read_limits
 from nightgate_core.versions.store import Store, Version
 from nightgate_training.cluster.member import follow_chief
@@ -190,7 +191,7 @@ class _Run:
 
 
 def _earlier(incumbent: Version | None, *, warm_start: bool) -> Earlier:
-    if not (incumbent and incumbent.manifest and incumbent.manifest.native):
+    if not (incumbent and is_table_export(incumbent.manifest)):
         return Earlier()
     inheritance = InheritedColumns()
     with contextlib.suppress(msgspec.ValidationError):

@@ -13,7 +13,8 @@ from nightgate_core.data.spelling import plain_spelling
 from nightgate_core.data.tensors import Array
 from nightgate_core.errors import InputError
 from nightgate_core.publishing.assessment import Evidence
-from nightgate_core.runtime.scoring import Scorer, main_output
+from nightgate_core.runtime.adapter import ModelAdapter
+from nightgate_core.runtime.scoring import main_output
 from nightgate_core.versions.manifest import TableFacts
 from nightgate_training.scoring.model_inputs import ModelInputs
 from nightgate_training.tables import cells
@@ -35,10 +36,10 @@ class Labelling:
 
 
 def read_evidence(
-    scorer: Scorer, inputs: ModelInputs, labelling: Labelling
+    adapter: ModelAdapter, inputs: ModelInputs, labelling: Labelling
 ) -> tuple[Evidence, list[str]]:
     """Also returns notes for the user."""
-    table, manifest = inputs.table, scorer.manifest
+    table, manifest = inputs.table, adapter.manifest
     names = [table.require(name) for name in labelling.names]
     if len(set(names)) < len(names):
         raise InputError("--label names a column twice.")
@@ -63,7 +64,7 @@ def read_evidence(
         facts = TableFacts(rows, is_held_out=True)
         return Evidence(schema, facts, columns, vocabularies=vocabularies), notes
 
-    width = main_output(scorer.outputs(take(columns, slice(2)))).shape[1]
+    width = main_output(adapter.outputs(take(columns, slice(2)))).shape[1]
     if not task:
         is_class = not is_numeric or width > len(names) or answers[:, 0].is_in([0.0, 1.0]).all()
         task = "classification" if is_class and len(names) == 1 else "regression"

@@ -9,7 +9,8 @@ from nightgate_core.data.saved_model import TensorSpec
 from nightgate_core.data.schema import Column
 from nightgate_core.data.tensors import Tensors
 from nightgate_core.errors import InputError
-from nightgate_core.runtime.scoring import Scorer
+from nightgate_core.runtime.adapter import ModelAdapter
+from nightgate_core.runtime.kind import is_table_export
 from nightgate_proto.tensor_pb2 import DT_STRING
 from nightgate_training.config.read_options import Kind
 from nightgate_training.features.encoding import read_features
@@ -22,24 +23,29 @@ from nightgate_training.tables.table import Table
 
 class ModelInputs:
     def __init__(
-        self, scorer: Scorer, table: Table, ignore: Collection[str], kinds: Mapping[str, Kind]
+        self,
+        adapter: ModelAdapter,
+        table: Table,
+        ignore: Collection[str],
+        kinds: Mapping[str, Kind],
     ) -> None:
         """`ignore` and `kinds` matter to a model that takes all columns in one input."""
-        manifest = scorer.manifest
+        manifest = adapter.manifest
         self.table = table
-        self.is_native = bool(manifest and manifest.native)
+        self._adapter = adapter
         self._spellings = manifest.spellings if manifest else {}
-        self._unseen = Unseen(read_features(scorer.path) if self.is_native else None)
+        self._unseen = Unseen(read_features(adapter.path) if is_table_export(manifest) else None)
         self.columns = (
             manifest.schema.columns
             if manifest
-            else _columns_for(scorer.signature.inputs, table, ignore, kinds)
+            else _columns_for(adapter.signature.inputs, table, ignore, kinds)
         )
 
     def batches(self, beside: Sequence[Column] = ()) -> Iterator[tuple[pl.DataFrame, ...]]:
         """The model's columns, and those `beside` them."""
-        # Only our own exports are known to take "" for every spelling of a missing value.
-        own = View(self.columns, () if self.is_native else [c.name for c in self.columns])
+        # Any other model gets the text of a missing value as it was written.
+        as_written = [] if self._adapter.takes_missing_values else [c.name for c in self.columns]
+        own = View(self.columns, as_written)
         for frame, others in self.table.views([own, View(beside, [c.name for c in beside])]):
             respelled = pl.DataFrame(list(map(self._respelled, frame)))
             self._unseen.add(respelled)
@@ -51,8 +57,7 @@ class ModelInputs:
         return [*self.table.notes, *self._unseen.notes]
 
     def tensors(self, frame: pl.DataFrame) -> Tensors:
-        precision = np.float32 if self.is_native else np.float64
-        return {cells.name: to_array(cells, precision) for cells in frame}
+        return {cells.name: to_array(cells, self._adapter.number_type) for cells in frame}
 
     def _respelled(self, cells: pl.Series) -> pl.Series:
         """A file's 7 finds the category "007", as a JSON request's does."""

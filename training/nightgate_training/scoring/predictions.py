@@ -11,7 +11,7 @@ from nightgate_core.cpus import usable_cpus
 from nightgate_core.data.schema import CLASS_OUTPUT, PREDICTION_OUTPUT, Column, Schema
 from nightgate_core.data.tensors import Array, Tensors, as_text, is_float
 from nightgate_core.errors import InputError
-from nightgate_core.runtime.scoring import Scorer
+from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_training.scoring.model_inputs import ModelInputs
 from nightgate_training.tables.source import shown
 
@@ -19,14 +19,16 @@ _TASK_ROWS = 65_536
 _MAX_THREADS = 8  # One thread reads, and cannot feed more.
 
 
-def score_table(scorer: Scorer, inputs: ModelInputs, keep: Sequence[str]) -> Iterator[pl.DataFrame]:
+def score_table(
+    adapter: ModelAdapter, inputs: ModelInputs, keep: Sequence[str]
+) -> Iterator[pl.DataFrame]:
     """In the table's order, with the `keep` columns first."""
     kept = [Column(name, "category") for name in dict.fromkeys(map(inputs.table.require, keep))]
     # Another trainer's model may hold state, so its batches run in order.
-    threads = min(usable_cpus(), _MAX_THREADS) if inputs.is_native else 1
+    threads = min(usable_cpus(), _MAX_THREADS) if adapter.has_independent_rows else 1
 
     def score(frame: pl.DataFrame, beside: pl.DataFrame) -> pl.DataFrame:
-        answers = _answers(scorer, scorer.quick_outputs(inputs.tensors(frame)))
+        answers = _answers(adapter, adapter.served_outputs(inputs.tensors(frame)))
         if taken := [name for name in beside.columns if name in answers]:
             raise InputError(f"--keep {shown(taken[0])}: the output has a column of that name.")
         return pl.DataFrame(beside.to_dict() | answers)
@@ -51,10 +53,10 @@ def answer_names(schema: Schema) -> list[str]:
     return [f"{PREDICTION_OUTPUT}_{name}" for name in schema.labels]
 
 
-def _answers(scorer: Scorer, outputs: Tensors) -> dict[str, pl.Series]:
-    if not (scorer.manifest and (schema := scorer.manifest.schema).labels):
+def _answers(adapter: ModelAdapter, outputs: Tensors) -> dict[str, pl.Series]:
+    if not (adapter.manifest and (schema := adapter.manifest.schema).labels):
         return _plain_outputs(outputs)
-    table = scorer.predictions(outputs, schema).astype(np.float32)
+    table = adapter.predictions(outputs, schema).astype(np.float32)
     columns = list(map(pl.Series, table.T))
     if schema.classes:
         likeliest = pl.Series(schema.classes).gather(table.argmax(axis=1))

@@ -12,6 +12,7 @@ import numpy as np
 
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.tensors import MAX_RANK, NUMPY_TYPES, Array, Tensors
+from nightgate_core.runtime.endpoint import Endpoint
 from nightgate_core.runtime.model import Signature
 from nightgate_serving.ipc.messages import RequestShape
 
@@ -25,11 +26,11 @@ _HABITS = {False: RequestShape(uses_names=False), True: RequestShape()}
 _own = threading.local()
 
 
-def suits(signature: Signature) -> bool:
-    kinds = {
-        NUMPY_TYPES.get(spec.dtype, np.dtype(object)).kind for spec in signature.inputs.values()
-    }
-    return IS_AVAILABLE and kinds == {"f"}
+def suits(endpoint: Endpoint) -> bool:
+    """Whether it takes only floats. One that ignores extra inputs has a quicker reader."""
+    specs = endpoint.signature.inputs.values()
+    kinds = {NUMPY_TYPES.get(spec.dtype, np.dtype(object)).kind for spec in specs}
+    return IS_AVAILABLE and kinds == {"f"} and not endpoint.ignores_extra_inputs
 
 
 def read(body: bytes, signature: Signature) -> tuple[Tensors, RequestShape, bool] | None:

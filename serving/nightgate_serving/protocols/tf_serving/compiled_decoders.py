@@ -15,17 +15,14 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
-from nightgate_core.data.rows import join, row_form
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE, TensorSpec
-from nightgate_core.data.schema import Column
-from nightgate_core.data.tensors import NUMPY_TYPES, Array, Tensors
-from nightgate_core.runtime.packing import Packing
-from nightgate_core.runtime.string_records import plain_strings, ready_strings
-from nightgate_serving.inference.endpoint import Endpoint
+from nightgate_core.data.tensors import NUMPY_TYPES, Array
+from nightgate_core.runtime.endpoint import Endpoint, TableEndpoint
+from nightgate_core.runtime.feed import Feed
 from nightgate_serving.ipc.messages import RequestShape
 
 Columns = Sequence[Sequence[Any]]  # In the order of the fields.
-Feeder = Callable[[Columns], Tensors]
+Feeder = Callable[[Columns], Feed]
 
 ROWS_IN_CACHE = 400  # Converting more at once is twice as slow a row.
 
@@ -40,12 +37,12 @@ class CompiledDecoder:
     """`decode(body)` gives a payload and its number of rows. `gather` makes a feed of payloads."""
 
     def __init__(
-        self, endpoint: Endpoint, request_shape: RequestShape, first_feed: Tensors, *, by_row: bool
+        self, endpoint: Endpoint, request_shape: RequestShape, first_feed: Feed, *, by_row: bool
     ) -> None:
         if endpoint.signature.defaults or not first_feed:
             raise Unsupported
-        if endpoint.packing:
-            cells, self._feed = _packed_cells(endpoint, endpoint.packing)
+        if isinstance(endpoint, TableEndpoint):
+            cells, self._feed = _packed_cells(endpoint)
         else:
             cells, self._feed = _plain_cells(endpoint, first_feed)
         self._is_named = request_shape.uses_names
@@ -79,7 +76,7 @@ class CompiledDecoder:
         (rows,) = set(map(len, columns))
         return columns, rows
 
-    def gather(self, payloads: list[Any]) -> Tensors:
+    def gather(self, payloads: list[Any]) -> Feed:
         if self._has_lists:
             merged = map(_joined, zip(*payloads, strict=True))
             return self._feed(list(merged) if len(payloads) > 1 else payloads[0])
@@ -90,7 +87,7 @@ class CompiledDecoder:
         step = len(cells) // len(rows)
         return self._feed([cells[place::step] for place in range(self._width)])
 
-    def consume(self, payload: Any) -> Tensors:
+    def consume(self, payload: Any) -> Feed:
         """Like `gather` for one long payload, which is freed part by part as it is converted."""
         lists, parts = payload if self._has_lists else [payload], []
         while lists[0]:
@@ -98,9 +95,7 @@ class CompiledDecoder:
             parts.append(self.gather([ends] if self._has_lists else ends))
             for values in lists:
                 del values[-ROWS_IN_CACHE:]
-        if len(set(map(row_form, parts))) > 1:  # Some hold strings too long for a record.
-            parts = [{alias: plain_strings(a) for alias, a in part.items()} for part in parts]
-        return join(parts[::-1])
+        return Feed.join(parts[::-1])
 
 
 def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
@@ -144,9 +139,9 @@ def _flat_array(values: Sequence[Any], dtype: np.dtype[Any]) -> Array:
     return np.fromiter(values, dtype, len(values))
 
 
-def _plain_cells(endpoint: Endpoint, first_feed: Tensors) -> tuple[dict[str, Any], Feeder]:
+def _plain_cells(endpoint: Endpoint, first_feed: Feed) -> tuple[dict[str, Any], Feeder]:
     """Declared shapes are often vague or wrong, so the shapes are those of a real request."""
-    forms = [(alias, array.dtype, array.shape[1:]) for alias, array in first_feed.items()]
+    forms = [(alias, array.dtype, array.shape[1:]) for alias, array in first_feed.inputs().items()]
     if not all(math.prod(shape) for *_, shape in forms):
         raise Unsupported
     cells = {
@@ -154,18 +149,19 @@ def _plain_cells(endpoint: Endpoint, first_feed: Tensors) -> tuple[dict[str, Any
         for alias, _, shape in forms
     }
 
-    def feed(columns: Columns) -> Tensors:
+    def feed(columns: Columns) -> Feed:
         arrays = {}
         for (alias, dtype, shape), values in zip(forms, columns, strict=False):
             for _ in shape:
                 values = _joined(values)
             arrays[alias] = _flat_array(values, dtype).reshape(-1, *shape)
-        return arrays
+        return Feed(arrays)
 
     return cells, feed
 
 
-def _packed_cells(endpoint: Endpoint, packing: Packing) -> tuple[dict[str, Any], Feeder]:
+def _packed_cells(endpoint: TableEndpoint) -> tuple[dict[str, Any], Feeder]:
+    packing, read = endpoint.packing, endpoint.values.read
     number = float | bool | None
     cells = {c.name: _list_of(number, c.width) if c.width else number for c in packing.numbers}
     cells |= dict.fromkeys((c.name for c in packing.texts), str | int | float | bool | None)
@@ -173,32 +169,18 @@ def _packed_cells(endpoint: Endpoint, packing: Packing) -> tuple[dict[str, Any],
         raise Unsupported
     has_vectors = any(column.width for column in packing.numbers)
     split, end, float32 = len(packing.numbers), len(cells), np.dtype(np.float32)
+    text_names = [column.name for column in packing.texts]
 
-    def spelled(column: Column, values: Sequence[Any]) -> Sequence[Any]:
-        return values if _is_text(values) else [endpoint.spelled(column.name, v) for v in values]
-
-    def feed(columns: Columns) -> Tensors:
-        packed, rows = {}, len(columns[0])
-        if numbers := columns[:split]:
-            if has_vectors:
-                pairs = zip(packing.numbers, numbers, strict=True)
-                parts = (zip(*values, strict=True) if c.width else [values] for c, values in pairs)
-                numbers = list(chain.from_iterable(parts))
-            packed["numbers"] = _flat_array(_joined(numbers), float32).reshape(-1, rows).T
-        if texts := columns[split:end]:
-            try:
-                flat = ready_strings(_joined(texts))
-            except TypeError:
-                flat = ready_strings(_joined(map(spelled, packing.texts, texts)))
-            packed["texts"] = flat.reshape(-1, rows).T
-        return packed
+    def feed(columns: Columns) -> Feed:
+        rows, numbers, texts = len(columns[0]), columns[:split], columns[split:end]
+        if has_vectors:
+            pairs = zip(packing.numbers, numbers, strict=True)
+            parts = (zip(*values, strict=True) if c.width else [values] for c, values in pairs)
+            numbers = list(chain.from_iterable(parts))
+        flat = _flat_array(_joined(numbers), float32)
+        try:
+            return packing.pack_flat(rows, flat, _joined(texts))
+        except TypeError:  # Some category came as a number, a boolean or null.
+            return packing.pack_flat(rows, flat, _joined(map(read, text_names, texts)))
 
     return cells, feed
-
-
-def _is_text(values: Sequence[Any]) -> bool:
-    try:
-        "".join(values)  # Four times as quick as asking each for its type.
-    except TypeError:
-        return False
-    return True

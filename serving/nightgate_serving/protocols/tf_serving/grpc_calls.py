@@ -10,13 +10,14 @@ from google.protobuf.message import Message
 
 from nightgate_core.data.tensors import Tensors, as_text, fill_proto
 from nightgate_core.errors import StatusError
+from nightgate_core.runtime.endpoint import Endpoint, TableEndpoint
+from nightgate_core.runtime.feed import Feed
 from nightgate_proto import inference_pb2 as pb
 from nightgate_serving.inference import requests
 from nightgate_serving.inference.batch_queue import BatchQueue
 from nightgate_serving.inference.call import Call
 from nightgate_serving.inference.catalog import Catalog, Served
 from nightgate_serving.inference.decoding import EXAMPLE_EFFORT, Decode, Run
-from nightgate_serving.inference.endpoint import Endpoint
 from nightgate_serving.ipc.messages import RequestShape
 from nightgate_serving.statuses import as_status, too_large
 from nightgate_serving.telemetry.meters import new_request_id
@@ -103,17 +104,20 @@ class GrpcInference:
 
     def _feed(
         self, request: pb.PredictRequest, size: int, endpoint: Endpoint
-    ) -> tuple[Tensors, RequestShape]:
+    ) -> tuple[Feed, RequestShape]:
         request_shape, limit = _USUAL, self._settings.max_tensor_bytes
-        packing = endpoint.packing if size * _MAX_EXPANSION <= limit else None
-        if packing and (feed := requests.packed_feed(request, packing)):
+        if (
+            isinstance(endpoint, TableEndpoint)
+            and size * _MAX_EXPANSION <= limit
+            and (feed := requests.packed_feed(request, endpoint.packing))
+        ):
             return feed, request_shape
         inputs = requests.predict_inputs(request, endpoint.signature, limit)
         if not len(inputs) == len(request.inputs) == len(endpoint.signature.inputs):
             request_shape = RequestShape(
                 True, endpoint.check_names(request.inputs, extras_allowed=False)
             )
-        return endpoint.feed(inputs), request_shape
+        return endpoint.encode(inputs), request_shape
 
     async def _examples(
         self, method: requests.Method, call: RpcCall, content: bytes, run: Run

@@ -10,6 +10,7 @@ from typing import Any
 from nightgate_core.data.rows import row_count
 from nightgate_core.data.tensors import Tensors
 from nightgate_core.errors import StatusError
+from nightgate_core.runtime.feed import Feed
 from nightgate_serving.http.bodies import gunzip
 from nightgate_serving.http.connection import JSON, OK, Connection
 from nightgate_serving.http.heads import Head, Target
@@ -64,7 +65,7 @@ class _CompiledCodec(BatchCodec):
         self,
         batch_queue: BatchQueue,
         request_shape: RequestShape,
-        first_feed: Tensors,
+        first_feed: Feed,
         *,
         by_row: bool,
     ) -> None:
@@ -75,7 +76,7 @@ class _CompiledCodec(BatchCodec):
         self.decode, self.consume = self._format.decode, self._format.consume
         self.writer = _WRITERS[by_row]
 
-    def gather(self, calls: list[Call]) -> Tensors:
+    def gather(self, calls: list[Call]) -> Feed:
         return self._format.gather([call.payload for call in calls])
 
     def answers(self, calls: list[Call], outputs: Tensors) -> list[Any]:
@@ -95,17 +96,17 @@ class _DecoderCache:
         self._tried: set[object] = set()
 
     def learn(
-        self, batch_queue: BatchQueue, request_shape: RequestShape, feed: Tensors, *, by_row: bool
+        self, batch_queue: BatchQueue, request_shape: RequestShape, feed: Feed, *, by_row: bool
     ) -> None:
         has_named_rows = by_row and request_shape.uses_names
         endpoint = batch_queue.endpoint
-        if not (has_named_rows or endpoint.packing) and bulk_numbers.suits(endpoint.signature):
+        if not has_named_rows and bulk_numbers.suits(endpoint):
             self.numeric = batch_queue
         key = (
             endpoint.signature.name,
             by_row,
             request_shape,
-            *(a.shape[1:] for a in feed.values()),
+            feed.row_form,
         )
         if len(self._tried) < _MAX_FORMS and key not in self._tried:
             self._tried.add(key)
@@ -235,7 +236,7 @@ class InferenceRoutes:
         self, call: HttpCall, served: Served, request: dict[str, Any], method: Method, run: Run
     ) -> None:
         batch_queue = served.example_queue(json_requests.signature_name(request), method)
-        batch = await run(json_requests.example_batch, request, batch_queue.endpoint)
+        batch = await run(json_requests.example_batch, request, served.servable.adapter)
         inputs = await run(example_inputs, batch, self._settings.max_tensor_bytes)
         write = json_answers.classified if method == "classify" else json_answers.regressed
         call.writer = functools.partial(write, len(inputs["inputs"]))

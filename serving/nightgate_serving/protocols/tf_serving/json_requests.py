@@ -1,12 +1,14 @@
 """Reads any valid JSON request, and explains an invalid one."""
 
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
 from nightgate_core.data.tensors import Array, Tensors, numpy_type
 from nightgate_core.errors import invalid
+from nightgate_core.runtime.adapter import ModelAdapter
+from nightgate_core.runtime.endpoint import Endpoint
 from nightgate_proto import inference_pb2, tensor_pb2
-from nightgate_serving.inference.endpoint import Endpoint
 from nightgate_serving.ipc.messages import RequestShape
 from nightgate_serving.protocols.tf_serving.json_values import (
     flatten,
@@ -14,7 +16,6 @@ from nightgate_serving.protocols.tf_serving.json_values import (
     kind_of,
     to_array,
     to_bytes,
-    to_strings,
 )
 
 _UNNAMED = RequestShape(uses_names=False)
@@ -84,21 +85,17 @@ def _columns_of_rows(rows: Any, endpoint: Endpoint) -> tuple[dict[str, Any], Req
 
 def _array(value: object, alias: str, endpoint: Endpoint) -> Array:
     dtype = numpy_type(endpoint.signature.inputs[alias].dtype)
-    if not (endpoint.packing and dtype.hasobject):
-        return to_array(value, dtype, alias, lenient=bool(endpoint.packing))
     leaves, types, shape = flatten(value, alias)
-    if types - {str, dict}:
-        leaves = [v if isinstance(v, dict) else endpoint.spelled(alias, v) for v in leaves]
-        types = {str} | types & {dict}
-    return to_strings(leaves, types, alias).reshape(shape)
+    if (read := endpoint.read_values(alias, leaves)) is not leaves:
+        leaves, types = list(read), set(map(type, read))
+    return to_array(leaves, types, dtype, alias).reshape(shape)
 
 
-def example_batch(request: dict[str, Any], endpoint: Endpoint) -> inference_pb2.Input:
+def example_batch(request: dict[str, Any], adapter: ModelAdapter) -> inference_pb2.Input:
     examples = request.get("examples")
     if not isinstance(examples, list) or not examples:
         raise invalid('The body needs "examples": a list of at least one object.')
     batch = inference_pb2.Input()
-    kinds = {c.name: c.kind for c in endpoint.native.schema.columns} if endpoint.native else {}
     holder = batch.example_list_with_context
     messages = [holder.context, *(holder.examples.add() for _ in examples)]
     for message, features in zip(messages, [request.get("context", {}), *examples], strict=True):
@@ -107,28 +104,18 @@ def example_batch(request: dict[str, Any], endpoint: Endpoint) -> inference_pb2.
                 f"Each example, and the context, must be an object, not {kind_of(features)}."
             )
         for name, value in features.items():
-            values = value if isinstance(value, list) else [value]
-            if name in kinds:
-                values = _as_column(values, name, kinds[name], endpoint)
-            elif kinds:
-                continue
-            _fill_feature(message.features.feature[to_bytes(name, name).decode()], values, name)
+            values = adapter.read_feature(name, value if isinstance(value, list) else [value])
+            if values is not None:
+                _fill_feature(message.features.feature[to_bytes(name, name).decode()], values, name)
     return batch
 
 
-def _as_column(values: list[Any], name: str, kind: str, endpoint: Endpoint) -> list[Any]:
-    """Our exports know their columns' types, so the spelling of a value need not say."""
-    if kind == "number":
-        return list(to_array(values, numpy_type(tensor_pb2.DT_DOUBLE), name, lenient=True).tolist())
-    return [v if isinstance(v, dict | list) else endpoint.spelled(name, v) for v in values]
-
-
-def _fill_feature(feature: tensor_pb2.Feature, values: list[Any], name: str) -> None:
+def _fill_feature(feature: tensor_pb2.Feature, values: Sequence[Any], name: str) -> None:
     types = set(map(type, values))
     if types == {float}:
         feature.float_list.value.extend(values)
     elif types and types <= {int, bool}:
-        numbers = to_array(list(map(int, values)), numpy_type(tensor_pb2.DT_INT64), name)
+        numbers = to_array(list(map(int, values)), {int}, numpy_type(tensor_pb2.DT_INT64), name)
         feature.int64_list.value.extend(numbers.tolist())
     elif types and types <= {str, dict}:
         feature.bytes_list.value.extend(to_bytes(value, name) for value in values)

@@ -61,11 +61,10 @@ def flatten(value: object, name: str) -> tuple[list[Any], set[type], list[int]]:
     return level, types, shape
 
 
-def to_array(value: object, dtype: np.dtype[Any], name: str, *, lenient: bool = False) -> Array:
-    """If `lenient`, null is NaN, and true and false are 1 and 0."""
-    leaves, types, shape = flatten(value, name)
+def to_array(leaves: list[Any], types: set[type], dtype: np.dtype[Any], name: str) -> Array:
+    """A flat array of `leaves`, whose Python types are `types`."""
     if dtype.hasobject:
-        return to_strings(leaves, types, name).reshape(shape)
+        return to_strings(leaves, types, name)
     if dtype.kind == "c":
         raise StatusError(Code.UNIMPLEMENTED, f"Input {name!r} is complex. Send it over gRPC.")
     allowed: set[type]
@@ -73,14 +72,14 @@ def to_array(value: object, dtype: np.dtype[Any], name: str, *, lenient: bool = 
     if dtype.kind == "b":
         wanted, allowed = "true or false", {bool}
     elif is_float(dtype):
-        wanted, allowed = "numbers", {int, float, *((type(None), bool) if lenient else ())}
+        wanted, allowed = "numbers", {int, float}
     if wrong := types - allowed:
         raise invalid(f"Input {name!r} takes {wanted}, and holds {min(_KINDS[t] for t in wrong)}.")
     try:
         array = np.fromiter(leaves, np.float64 if is_float(dtype) else dtype, len(leaves))
     except OverflowError as error:
         raise invalid(f"Input {name!r} holds a number out of the range of {dtype}.") from error
-    return array.astype(dtype, copy=False).reshape(shape)
+    return array.astype(dtype, copy=False)
 
 
 def to_strings(leaves: list[Any], types: set[type], name: str) -> Array:

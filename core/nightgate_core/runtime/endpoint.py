@@ -1,0 +1,137 @@
+"""One signature of a loaded model: which inputs it takes, how they are encoded, and how it runs."""
+
+import difflib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nightgate_core.data.rows import join, row_count, take
+from nightgate_core.data.schema import CLASS_OUTPUT, PROBABILITIES_OUTPUT, Schema
+from nightgate_core.data.tensors import Tensors, strings
+from nightgate_core.errors import invalid
+from nightgate_core.runtime.feed import Feed
+from nightgate_core.runtime.model import Model, Signature
+from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
+from nightgate_core.runtime.table_values import TableValues
+
+_MAX_NAMES_IN_A_MESSAGE = 40
+# Unknown field names are remembered for the gate, so a caller must not be able to send any amount.
+_MAX_EXTRA_FIELDS = _MAX_FIELD_NAME_LENGTH = 256
+_ONLY_PROBABILITIES = (PROBABILITIES_OUTPUT,)
+
+
+@dataclass(frozen=True)
+class BatchSizes:
+    """How the rows of requests may be regrouped before they reach a model."""
+
+    merges: bool = False  # Whether rows may be joined with others, or split, at all.
+    max_rows: int = 4096
+    allowed: tuple[int, ...] = ()  # If there are any, each batch is padded up to one of these.
+
+
+class Endpoint:
+    """Runs a signature on exactly the tensors that it declares. Safe to share between threads."""
+
+    ignores_extra_inputs = False
+    _advice_on_missing = ""
+
+    def __init__(self, signature: Signature, sizes: BatchSizes) -> None:
+        self.signature = self._runner = signature
+        self.merges, self.max_rows, self._sizes = sizes.merges, sizes.max_rows, sizes.allowed
+
+    def check_names(self, given: Collection[str], *, extras_allowed: bool) -> frozenset[str]:
+        """Raises if an input is missing. Returns the names that the model does not take."""
+        inputs = self.signature.inputs
+        extras = [name for name in given if name not in inputs]
+        kept = [name for name in extras[:_MAX_EXTRA_FIELDS] if len(name) <= _MAX_FIELD_NAME_LENGTH]
+        if missing := [n for n in inputs if n not in given and n not in self.signature.defaults]:
+            raise invalid(self._missing_message(missing, kept))
+        if extras and not (extras_allowed or self.ignores_extra_inputs):
+            raise invalid(f"There is no input {extras[0]!r}. The inputs are: {_listed(inputs)}.")
+        return frozenset(kept)
+
+    def read_values(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
+        """What an input's loosely typed values, such as JSON's, mean to this model."""
+        return values
+
+    def encode(self, inputs: Tensors) -> Feed:
+        return Feed(self.signature.defaults | inputs if self.signature.defaults else inputs)
+
+    def prepare(self) -> None:
+        """Has TensorFlow optimise the graph now, so that the first caller need not wait."""
+        self._runner.prepare()
+
+    def run(self, feed: Feed, wanted: Sequence[str] = ()) -> Tensors:
+        """Computes the `wanted` outputs, or all of them."""
+        rows = feed.rows
+        if rows and self.merges and (rows > self.max_rows or self._sizes):
+            parts = []
+            for start in range(0, rows, self.max_rows):
+                part = self._run_padded(feed.take(slice(start, start + self.max_rows)), wanted)
+                if part is None:
+                    self.merges = False
+                    break
+                parts.append(part)
+            else:
+                return join(parts)
+        return feed.run(self._runner, wanted)
+
+    def _run_padded(self, feed: Feed, wanted: Sequence[str]) -> Tensors | None:
+        """None if the outputs turn out not to have an entry for each row."""
+        rows = feed.rows or 0
+        size = next((size for size in self._sizes if size >= rows), rows)
+        padded = feed.take(np.arange(size) % rows) if size > rows else feed
+        outputs = padded.run(self._runner, wanted)
+        return take(outputs, slice(rows)) if row_count(outputs) == size else None
+
+    def _missing_message(self, missing: list[str], extras: list[str]) -> str:
+        by_lowercase = {name.lower(): name for name in extras}
+        for name in missing[:_MAX_NAMES_IN_A_MESSAGE]:
+            if close := difflib.get_close_matches(name.lower(), by_lowercase, n=1):
+                return (
+                    f"Input {name!r} is missing. Is {by_lowercase[close[0]]!r} a misspelling of it?"
+                )
+        if len(missing) == 1:
+            return f"Input {missing[0]!r} is missing.{self._advice_on_missing}"
+        return f"These inputs are missing: {_listed(missing)}.{self._advice_on_missing}"
+
+
+class TableEndpoint(Endpoint):
+    """A table export's default signature. It takes named columns and runs them packed.
+
+    A protocol's quick reader may build a feed itself, from `values` and `packing`.
+    """
+
+    ignores_extra_inputs = True
+    _advice_on_missing = " Send null for a value that is not known."
+
+    def __init__(
+        self, model: Model, schema: Schema, values: TableValues, sizes: BatchSizes
+    ) -> None:
+        super().__init__(model.signature(), sizes)
+        self.values, self.packing = values, Packing(schema)
+        self._runner = model.signature(PACKED_SIGNATURE)
+        self._classes = strings([name.encode() for name in schema.classes])
+
+    def read_values(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
+        return self.values.read(name, values)
+
+    def encode(self, inputs: Tensors) -> Feed:
+        return self.packing.pack(inputs)
+
+    def prepare(self) -> None:
+        self._runner.prepare(_ONLY_PROBABILITIES if len(self._classes) else ())
+
+    def run(self, feed: Feed, wanted: Sequence[str] = ()) -> Tensors:
+        if wanted or not len(self._classes):
+            return Endpoint.run(self, feed, wanted)
+        # Naming the class here is quicker than reading it from a tensor of strings.
+        outputs = Endpoint.run(self, feed, _ONLY_PROBABILITIES)
+        return {CLASS_OUTPUT: self._classes[outputs[PROBABILITIES_OUTPUT].argmax(1)], **outputs}
+
+
+def _listed(names: Collection[str]) -> str:
+    shown = ", ".join(map(repr, list(names)[:_MAX_NAMES_IN_A_MESSAGE]))
+    return shown + (", ..." if len(names) > _MAX_NAMES_IN_A_MESSAGE else "")

@@ -1,0 +1,50 @@
+"""What a value that a caller sent means to a table export."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nightgate_core.data.schema import Schema
+from nightgate_core.data.spelling import plain_spelling
+from nightgate_core.errors import invalid
+
+_NOT_NUMBERS = {str: "a string", list: "a list", dict: "an object"}
+
+
+class TableValues:
+    """Turns loosely typed values, as JSON has them, into the numbers and text of each column.
+
+    Every reader of requests goes through here, except for plain numbers, booleans and nulls in a
+    number column and strings in any other, which the quick readers pack as they are.
+    """
+
+    def __init__(self, schema: Schema, spellings: Mapping[str, Mapping[str, str]]) -> None:
+        self.kinds = {column.name: column.kind for column in schema.columns}
+        self._spellings = spellings
+
+    def read(self, column: str, values: Sequence[Any]) -> Sequence[Any]:
+        """Floats for a number column. Strings for any other, where containers are left alone."""
+        if self.kinds[column] == "number":
+            return values if set(map(type, values)) <= {float} else _numbers(column, values)
+        try:
+            "".join(values)  # Four times as quick as asking each value for its type.
+        except TypeError:
+            return [self._text(column, value) for value in values]
+        return values
+
+    def _text(self, column: str, value: Any) -> Any:
+        if isinstance(value, str | dict | list):
+            return value
+        if value is None or value != value:  # NaN is how data frames spell a missing category.
+            return ""
+        plain = plain_spelling(value) or str(value)
+        return self._spellings.get(column, {}).get(plain, plain)
+
+
+def _numbers(column: str, values: Sequence[Any]) -> list[float]:
+    if wrong := [_NOT_NUMBERS[kind] for kind in set(map(type, values)) if kind in _NOT_NUMBERS]:
+        raise invalid(f"Input {column!r} takes numbers, and holds {min(wrong)}.")
+    try:
+        return [math.nan if value is None else float(value) for value in values]
+    except OverflowError as error:
+        raise invalid(f"Input {column!r} holds a number out of the range of float32.") from error
