@@ -44,7 +44,9 @@ def run(arguments: argparse.Namespace) -> int:
     table = open_table(arguments.data, table_flags.read_options(arguments))
     integers = set(map(table.require, arguments.int64))
     kinds = dict([*arguments.type, *((name, "number") for name in integers)])
-    inference = table.infer(ignore=arguments.ignore, overrides=kinds, keep_all=True)
+    inference = table.infer(
+        ignore=arguments.ignore, overrides=kinds, keep_all=True, digits_may_be_dates=False
+    )
     if not inference.columns:
         raise InputError("--ignore leaves no column to write.")
     features = {

@@ -49,6 +49,7 @@ JSON_LINES = """\
 {"day": "2024-02-01T09:30:00+01:00", "price": NaN, "shape": [0.5, -4], "city": null}
 {"city": " Rome", "price": "-3"}
 """
+JSON_ARRAY = "[\n" + ",\n".join(filter(None, JSON_LINES.splitlines())) + "\n]"
 CSV = """\
 city,day,price,shape
 Oslo,2024-01-31,1.5,"[1, 2]"
@@ -57,7 +58,9 @@ Rome,,-3,
 """
 
 
-@pytest.mark.parametrize("content", [RECORDS, JSON_LINES.encode(), CSV.encode()])
+@pytest.mark.parametrize(
+    "content", [RECORDS, JSON_LINES.encode(), JSON_ARRAY.encode(), CSV.encode()]
+)
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_every_format_gives_one_result_whatever_the_file_is_called(write, read, content, pack):
     assert read(write(pack(content), "shard")) == EXPECTED
@@ -102,7 +105,8 @@ def test_tensors_mark_missing_values_as_exports_expect(write):
         ("a.tfrecord", RECORDS + frame(b"plain text"), "record 4 is not a tf.Example"),
         ("a.tfrecord", RECORDS + records({"shape": [1.0] * 3}), "record 4, column 'shape'"),
         ("a.jsonl", JSON_LINES[:-8], "a.jsonl, line 4: .* is not a whole JSON object"),
-        ("a.json", '[\n{"a": 1}\n]', "JSON Lines has one on each line"),
+        ("a.json", '[\n{"a": 1},\n', "a.json is not valid JSON: .* line 3"),
+        ("a.json", '[{"a": 1}, 2]', "a.json, row 2: '2' is not a JSON object"),
         ("a.parquet", b"PAR1\x15" + bytes(40), "a.parquet is cut short"),
     ],
 )
@@ -115,7 +119,7 @@ def test_directories_and_globs_read_each_file_once_in_order(tmp_path, write, rea
     write("a,b\n2,x\n", "days/2/part.csv")
     first = write('{"B": "x", "A": 1}', "days/1/part.jsonl")
     for ignored in ("_SUCCESS", "_temporary/part.csv", ".part.csv", "README.md"):
-        write("a,b\n9,x\n", f"days/{ignored}")
+        write("a,b\n9,x\n" if ignored != "README.md" else "# Days", f"days/{ignored}")
     columns = [Column("a", "number")]
     assert read(tmp_path / "days", columns=columns) == {"a": [1, 2]}
     assert read(tmp_path / "days/[12]/part.*", first, columns=columns) == {"a": [1, 2]}
@@ -124,7 +128,7 @@ def test_directories_and_globs_read_each_file_once_in_order(tmp_path, write, rea
 def test_absent_files_and_columns_are_named(tmp_path, write, read):
     with pytest.raises(InputError, match="No file matches"):
         read(tmp_path / "*.csv")
-    with pytest.raises(InputError, match=r"holds no \.csv"):
+    with pytest.raises(InputError, match=r"holds no table"):
         read(tmp_path)
     with pytest.raises(InputError, match=r"other\.csv has no column in common"):
         read(write(CSV), write("shop,owner\nBern,Ada\n", "other.csv"))

@@ -1,4 +1,4 @@
-"""What a model trained on a table takes and gives."""
+"""Describes a model that was trained on a table: its input columns, labels and classes."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -25,8 +25,15 @@ class Column(Struct, frozen=True, omit_defaults=True):
     name: str
     kind: Literal["number", "category", "date"]
     width: int | None = None
+    # For dates: the table's one time zone. A time with a UTC offset is moved to that zone's clock.
+    zone: str | None = None
+    # For dates: the table writes them as 20240131 or as Unix times, so requests may too.
+    digits: bool = False
+    # For categories: they are codes of countries or regions, so `NA` is not a missing value.
+    na_is_code: bool = False
 
     def missing(self, rows: int) -> "Array":
+        """A column of this many missing values."""
         import numpy as np  # Reading a manifest does without it.
 
         shape = (rows, self.width) if self.width else (rows,)
@@ -36,6 +43,8 @@ class Column(Struct, frozen=True, omit_defaults=True):
 
 
 class Schema(Struct, frozen=True):
+    """A model's inputs, and the labels that it predicts. `classes` is in the outputs' order."""
+
     columns: tuple[Column, ...]
     task: Literal["classification", "regression"]
     labels: tuple[str, ...]

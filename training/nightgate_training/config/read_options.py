@@ -1,4 +1,7 @@
-"""How to read a table. Apart from `tables`, so that the command line starts without Polars."""
+"""The options for reading a table.
+
+They are kept out of `tables`, so that the command line can start without importing Polars.
+"""
 
 from typing import Literal
 
@@ -8,7 +11,7 @@ Kind = Literal["number", "category", "date"]
 
 
 class ReadOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What is None is worked out from each file."""
+    """What the user said about the files. An option that is None is worked out from each file."""
 
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -17,4 +20,5 @@ class ReadOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
     skip_lines: int | None = None
     encoding: str = "utf-8"
     missing: tuple[str, ...] = ()  # Beyond the usual spellings.
+    sheet: str | None = None  # Of a workbook.
     skip_bad_rows: bool = False

@@ -11,6 +11,7 @@ from nightgate_core.data.rows import take
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.data.spelling import plain_spelling
 from nightgate_core.data.tensors import Array
+from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
 from nightgate_core.publishing.assessment import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter
@@ -76,9 +77,7 @@ def read_evidence(
         raise InputError("Classification takes one --label.")
     else:
         classes = tuple(labelling.classes or (known.classes if known else ()))
-        text = cells.as_text(
-            answers[:, 0], [w for w in cells.MISSING_SPELLINGS if w not in classes]
-        )
+        text = cells.as_text(answers[:, 0], [w for w in MISSING_SPELLINGS if w not in classes])
         classes = classes or tuple(_classes(text, width))
         labels = _class_indices(text, classes)
         usable = labels >= 0

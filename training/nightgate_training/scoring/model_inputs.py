@@ -76,7 +76,9 @@ def _columns_for(
     (alias, spec), *others = inputs.items()
     if others or table.find(alias):
         return tuple(_named_input(name, spec) for name, spec in inputs.items())
-    found = table.infer(ignore=ignore, overrides=kinds, keep_all=True).columns
+    found = table.infer(
+        ignore=ignore, overrides=kinds, keep_all=True, digits_may_be_dates=False
+    ).columns
     if spec.dtype == DT_STRING:  # It takes tf.Examples. A date reaches it as it was written.
         return tuple(Column(c.name, "category") if c.kind == "date" else c for c in found)
     advice = "Name the label with --label, and leave other columns out with --ignore."

@@ -3,11 +3,14 @@
 It never imports TensorFlow.
 """
 
+from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_training.config.read_options import Kind, ReadOptions
 from nightgate_training.tables.arrays import to_tensors
-from nightgate_training.tables.cells import FALSE_SPELLINGS, MISSING_SPELLINGS, TRUE_SPELLINGS
 from nightgate_training.tables.inference import InferredColumns
 from nightgate_training.tables.table import Table, open_table
+
+TRUE_SPELLINGS = ("true", "True", "TRUE", "yes", "Yes", "YES")
+FALSE_SPELLINGS = ("false", "False", "FALSE", "no", "No", "NO")
 
 __all__ = [
     "FALSE_SPELLINGS",

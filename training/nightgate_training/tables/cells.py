@@ -1,24 +1,20 @@
-"""Raw cells as text, numbers and vectors. A cell that cannot be read becomes null here, and the
-caller tells those from the missing ones."""
+"""Converts raw cells to text, numbers and vectors.
+
+A cell that cannot be read becomes null here. The caller tells those from the missing ones.
+"""
 
 from collections.abc import Sequence
 
 import polars as pl
 
-# Compared exactly, after padding is stripped. An exported graph applies the same list.
-MISSING_SPELLINGS = (
-    *("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "\\N"),
-    *("NaN", "nan", "NAN", "NaT", "null", "NULL", "Null"),
-)
+from nightgate_core.data.values import FLAG_WORDS
+
 # These can be real categories, so they are missing only among numbers and dates.
 MISSING_NUMBER_SPELLINGS = ("none", "na", "n/a", "n.a.", "nil", "-nan", "missing", "-", "--", ".")
-# A category keeps its spelling, so a vocabulary must give each of these groups one entry.
-TRUE_SPELLINGS = ("true", "True", "TRUE", "yes", "Yes", "YES")
-FALSE_SPELLINGS = ("false", "False", "FALSE", "no", "No", "NO")
 
 MAX_NUMBER = 3.4028234e38  # Models take float32.
 CURRENCY = r"\p{Sc}"
-_TRUTHS = dict.fromkeys(TRUE_SPELLINGS, "1") | dict.fromkeys(FALSE_SPELLINGS, "0")
+_TRUTHS = {word: str(int(truth)) for word, truth in FLAG_WORDS.items()}
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -37,6 +33,7 @@ def as_value_text(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
 
 
 def without(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
+    """The cells, with null in place of the unwanted ones."""
     if not unwanted.any():
         return cells
     return pl.select(pl.when(~unwanted).then(cells)).to_series().alias(cells.name)
@@ -65,7 +62,8 @@ def plain_numbers(cells: pl.Series) -> pl.Series:
 
 def written_numbers(text: pl.Series, mark: str) -> pl.Series:
     """Numbers as people write them, with `mark` before the decimals."""
-    text = text.str.normalize("NFKC").str.replace("\u2212", "-", literal=True).replace(_TRUTHS)
+    text = text.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
+    text = text.str.to_lowercase().replace(_TRUTHS)
     text = text.str.replace(rf"^([-+(]?){CURRENCY} ?| ?{CURRENCY}$", "${1}")
     text = text.str.replace(r"^\((\d[\d,]*\.\d\d)\)$", "-${1}")  # As accountants write a loss.
     group = f"[{_OTHER_MARK[mark]} '\u2019]"

@@ -1,76 +1,159 @@
-"""Turns the user's paths into files, and each file into a source of the right format."""
+"""Turns the paths, folders and globs that a user names into the files of a table."""
 
+import functools
 import glob
+import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nightgate_core.data.tfrecord import starts_with_record
 from nightgate_core.errors import InputError
 from nightgate_training.config.read_options import ReadOptions
-from nightgate_training.tables.delimited import DelimitedSource
-from nightgate_training.tables.json_lines import JsonLinesSource
-from nightgate_training.tables.parquet import ParquetSource
-from nightgate_training.tables.records import RecordSource
-from nightgate_training.tables.source import Source, open_bytes
+from nightgate_training.progress import counted, say
+from nightgate_training.tables.delta import DELTA_LOG, newest_commit
+from nightgate_training.tables.formats import open_source
+from nightgate_training.tables.source import folded, listed
 
-_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
-# Zip and xlsx, xls, zstd, xz and bzip2.
-_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")
 _TABLE_NAME = re.compile(
     r"\.(csv|tsv|tab|parquet|pq|jsonl|ndjson|tfrecords?)(-\d+-of-\d+)?(\.gz)?$|^part-\d+$", re.I
 )
+# Backups, and files that are still being written or fetched.
+_LEFTOVER_NAME = re.compile(
+    r"(\.(bak|old|orig|te?mp|part|partial|crdownload|inprogress|_copying_)|~)$", re.I
+)
 
 
-def find_files(sources: Sequence[str | Path]) -> tuple[Path, ...]:
-    """In the order given, each file once."""
-    files: dict[Path, Path] = {}
+def find_files(
+    sources: Sequence[str | Path],
+    options: ReadOptions = ReadOptions(),  # noqa: B008
+) -> tuple[Path, ...]:
+    """The table's files in the order given, each once. Says which files of a folder it skips.
+
+    A Delta table counts as one file: the newest commit of its log.
+    """
+    files: dict[str, Path] = {}
+    _versioned_format.cache_clear()
     for source in sources:
         path = Path(source).expanduser()
-        pattern = glob.escape(str(path)) if path.exists() else str(path)
-        matches = sorted(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
+        if path.exists():
+            matches = [path]
+        else:
+            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not matches:
             raise InputError(f"No file matches {source}.")
         for match in matches:
-            for file in _tables_under(match) if match.is_dir() else [match]:
+            for file in _tables_under(match, options) if match.is_dir() else [match]:
                 if not file.is_file():
                     raise InputError(f"{file} is not a regular file. Save the table to one first.")
-                files.setdefault(file.resolve(), file)
+                _refuse_part_of_versioned_table(file)
+                files.setdefault(os.path.realpath(file), file)
     if not files:
         raise InputError("No table was named.")
     return tuple(files.values())
 
 
-def _tables_under(folder: Path) -> list[Path]:
-    """Hidden names, and those such as `_SUCCESS` and `_temporary`, are a writer's own."""
-    found = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if _TABLE_NAME.search(path.name)
-        and not path.is_dir()
-        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+def _tables_under(folder: Path, options: ReadOptions) -> list[Path]:
+    found = list(_walk(folder, frozenset()))
+    visible = [path for path, is_hidden in found if not is_hidden]
+    # Jobs leave an empty file for a shard with no rows.
+    filled = [path for path in visible if not path.is_file() or path.stat().st_size]
+    tables = {p for p in filled if _TABLE_NAME.search(p.name) or p.parent.name == DELTA_LOG}
+    tables.update(_oddly_named_tables([p for p in filled if p not in tables], tables, options))
+    skipped = [
+        str(path.relative_to(folder))
+        for path, is_hidden in found
+        if path not in tables and (not is_hidden or _TABLE_NAME.search(path.name))
     ]
-    if not found:
-        raise InputError(
-            f"{folder} holds no .csv, .tsv, .parquet, .jsonl or .tfrecord file. "
-            "Name other files directly, or with a glob."
+    if not tables:
+        others = f" It holds {listed(skipped, 5)}. To read one, name it." if skipped else ""
+        raise InputError(f"{folder} holds no table.{others}")
+    if skipped:
+        say(
+            f"{folder}: skipped {counted(len(skipped), 'file')} as hidden, empty, a copy or "
+            f"without the table's columns: {listed(skipped, 5)}. To read one, name it too."
         )
-    return found
+    return [path for path in filled if path in tables]
 
 
-def open_source(path: Path, options: ReadOptions) -> Source:
-    """By content, so that shards need no suffix. The suffix speaks for a damaged file."""
-    with open_bytes(path) as stream:
-        head = stream.read(64)
-    name = path.name.lower().removesuffix(".gz")
-    if head.startswith(b"PAR1\x15") or name.endswith((".parquet", ".pq")):
-        return ParquetSource(path, options)
-    if starts_with_record(head) or name.endswith((".tfrecord", ".tfrecords")):
-        return RecordSource(path, options)
-    if _JSON_START.match(head) or name.endswith((".jsonl", ".ndjson", ".json")):
-        return JsonLinesSource(path, options)
-    if head.startswith(_ARCHIVES):
-        raise InputError(
-            f"{path} is a workbook or an archive. Save it as CSV, unpack it, or use gzip."
-        )
-    return DelimitedSource(path, options)
+def _walk(
+    folder: Path, above: frozenset[Path], *, is_hidden: bool = False
+) -> Iterator[tuple[Path, bool]]:
+    """Each file in order of name, and whether it is hidden, as a writer's `_SUCCESS` is."""
+    if (real := folder.resolve()) in above:  # A link leads back up.
+        return
+    if (folder / DELTA_LOG).is_dir():
+        yield newest_commit(folder), is_hidden
+        return
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError as error:
+        if is_hidden:
+            return
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
+    for entry in entries:
+        hides = is_hidden or (entry.name.startswith((".", "_")) and "=" not in entry.name)
+        if entry.is_dir():
+            yield from _walk(folder / entry.name, above | {real}, is_hidden=hides)
+        else:
+            yield folder / entry.name, hides
+
+
+def _oddly_named_tables(others: list[Path], tables: set[Path], options: ReadOptions) -> list[Path]:
+    """Files such as Hive's `000000_0` or `day3.txt`, if they have the table's columns.
+
+    Those are the columns of its first or last file, or else those of most of `others`, by size.
+    """
+
+    def without_suffixes(path: Path) -> tuple[Path, str]:
+        return path.parent, re.sub(r"(\.[A-Za-z]\w*)+$", "", path.name)
+
+    def columns(path: Path) -> frozenset[str]:
+        try:
+            return frozenset(map(folded, open_source(path, options).own_names))
+        except InputError:
+            return frozenset()
+
+    if not others:
+        return []
+    originals = set(map(without_suffixes, tables))
+    candidates = {
+        path: names
+        for path in others
+        if path.is_file() and not _LEFTOVER_NAME.search(path.name)
+        if without_suffixes(path) not in originals and len(names := columns(path)) > 1
+    }
+    if not candidates:
+        return []
+    if tables:
+        wanted = {columns(min(tables)), columns(max(tables))}
+    else:
+        sizes: Counter[frozenset[str]] = Counter()
+        for path, names in candidates.items():
+            sizes[names] += path.stat().st_size
+        wanted = {sizes.most_common(1)[0][0]}
+    return [path for path, names in candidates.items() if names in wanted]
+
+
+def _refuse_part_of_versioned_table(file: Path) -> None:
+    """Such a table keeps its deleted rows in files that look like any other."""
+    if file.parent.name == DELTA_LOG or not (found := _versioned_format(file.absolute().parent)):
+        return
+    name, root = found
+    advice = "Name that folder itself." if name == "Delta" else "Export it as Parquet or Delta."
+    raise InputError(
+        f"{file} is part of the {name} table {root}, whose files also hold deleted rows. {advice}"
+    )
+
+
+@functools.cache
+def _versioned_format(folder: Path) -> tuple[str, Path] | None:
+    """The format and the root of the versioned table that this folder belongs to."""
+    if (folder / DELTA_LOG).is_dir():
+        return "Delta", folder
+    if (folder / ".hoodie").is_dir():
+        return "Hudi", folder
+    if folder.name == "data" and any((folder.parent / "metadata").glob("*.metadata.json")):
+        return "Iceberg", folder.parent
+    return None if folder.parent == folder else _versioned_format(folder.parent)

@@ -8,8 +8,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
 from nightgate_training.config.read_options import ReadOptions
+from nightgate_training.tables.cells import MISSING_NUMBER_SPELLINGS
 from nightgate_training.tables.source import listed, shown
 
 # On a tie the earlier wins: in `1,5;2,5` the commas mark decimals.
@@ -17,10 +19,14 @@ _DELIMITERS = "\t;,|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _RULE = re.compile(r"[-=\u2013\u2014]+")
 _VALUE = re.compile(r"[-+]?[.,]?\d[\d.,:/ T-]*(e[-+]?\d+)?", re.IGNORECASE)
+_QUESTION = re.compile(r".*\?.*|\S+( \S+){3,}|\{\"ImportId\".*", re.DOTALL)
+_MAX_EXTRA_HEADERS = 2  # Qualtrics writes each question, and then its id.
 
 
 @dataclass(frozen=True)
 class TextLayout:
+    """Where the table is in a text file, and how its cells are separated."""
+
     delimiter: str
     names: tuple[str, ...]
     width: int  # Cells on a usual line, which may end in empty ones that have no name.
@@ -84,6 +90,10 @@ def find_layout(lines: Sequence[str], options: ReadOptions, file: str) -> TextLa
     if below and below.filled > 1 and _RULE.fullmatch("".join(below.cells)):
         skipped_rows.append(below)
         end = below.last_line
+    if options.skip_lines is None and not options.column_names:
+        for extra in _extra_headers([row for row in rows if row.first_line > end], options):
+            skipped_rows.append(extra)
+            end = extra.last_line
     titles = tuple(lines[row.first_line - 1].strip() for row in skipped_rows)
     return TextLayout(delimiter, names, max(width, len(names)), end, titles)
 
@@ -127,6 +137,37 @@ def _header_index(rows: Sequence[_Row], width: int, file: str) -> int:
             f"say so with --skip-lines {header.first_line - 1}."
         )
     return start
+
+
+def _extra_headers(body: Sequence[_Row], options: ReadOptions) -> Sequence[_Row]:
+    """The rows under a header that hold a survey's questions or the columns' units, not data."""
+    missing = {
+        word.lower() for word in (*MISSING_SPELLINGS, *MISSING_NUMBER_SPELLINGS, *options.missing)
+    }
+    data = body[_MAX_EXTRA_HEADERS:]
+    if len(data) < 3 or body[0].values:  # A row with a number or a date in it is data.
+        return []
+    columns = [
+        [cell for cell in cells if cell.lower() not in missing]
+        for cells in itertools.zip_longest(*(row.cells for row in data), fillvalue="")
+    ]
+
+    def is_header(row: _Row) -> bool:
+        misfits = 0  # One word among numbers may be a slip, but two or a question are not.
+        for cell, below in zip(row.cells, columns, strict=False):
+            holds_values = bool(below) and all(map(_VALUE.fullmatch, below))
+            if cell.lower() in missing:
+                continue
+            if cell in below:
+                return False
+            if holds_values:
+                misfits += bool(_QUESTION.fullmatch(cell)) + any(map(str.isalpha, cell))
+            else:  # SurveyMonkey writes this word under each closed question.
+                is_question = _QUESTION.fullmatch(cell) and not any(map(_QUESTION.fullmatch, below))
+                misfits += bool(is_question) or cell == "Response"
+        return not row.values and misfits >= 2
+
+    return list(itertools.takewhile(is_header, body[:_MAX_EXTRA_HEADERS]))
 
 
 def _is_indexed(row: _Row, reach: int) -> bool:

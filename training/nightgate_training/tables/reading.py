@@ -1,39 +1,45 @@
-"""One file's raw cells as typed columns, under the conventions that the file itself shows."""
+"""Turns one file's raw cells into typed columns, by the conventions that the file itself shows."""
 
-import shlex
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
 
+from nightgate_core.data import values as meaning
 from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
 from nightgate_training.tables import cells, dates
-from nightgate_training.tables.source import PLACE, SKIP_ADVICE, Source, shown
+from nightgate_training.tables.advice import explain_unreadable
+from nightgate_training.tables.source import PLACE, Source, shown
 
-_VOTING_ROWS = 2000
+_VOTING_ROWS = 2000  # The first rows of a file, which are searched for its decimal mark.
 
 
 @dataclass(frozen=True)
 class View:
-    """One way to read some columns. A column can be in several."""
+    """Some columns and the types to read them as. One pass can read a column in several views."""
 
     columns: Sequence[Column]
-    as_written: Collection[str] = ()
+    as_written: Collection[str] = ()  # Categories in which a word such as `NA` is not missing.
 
 
 @dataclass(frozen=True)
 class Typed:
+    """One column of a chunk, converted to its type."""
+
     values: pl.Series
     unreadable: pl.Series | None = None  # True where a cell is present, but not of this kind.
 
 
 class FileReader:
+    """Reads one source: `raw` gives its chunks, and `typed` converts each of them."""
+
     def __init__(self, source: Source, date_order: Callable[[str], str | None]) -> None:
         """`date_order` answers for a column, from all of the table's files."""
         self.source = source
-        self.missing = (*cells.MISSING_SPELLINGS, *source.options.missing)
+        self.missing = meaning.missing_spellings(source.options.missing)
         self._date_order = date_order
 
     def raw(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -46,7 +52,18 @@ class FileReader:
                 found = {name: chunk[known] if known else absent for name, known in own.items()}
                 yield pl.DataFrame(found | {PLACE: chunk[PLACE]})
 
-    def typed(self, chunk: pl.DataFrame, views: Sequence[View]) -> tuple[pl.DataFrame, ...]:
+    def raw_aside(self, name: str) -> Iterator[pl.Series]:
+        """One column's raw cells, read without disturbing the counts of rows left out."""
+        aside = FileReader(self.source.twin(), self._date_order)
+        return (chunk[name] for chunk in aside.raw([name]))
+
+    def texts(self, chunk: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        return pl.DataFrame({name: self._text(chunk[name], self.missing) for name in names})
+
+    def typed(
+        self, chunk: pl.DataFrame, views: Sequence[View], *, may_retype: bool
+    ) -> tuple[pl.DataFrame, ...]:
+        """A frame for each view. `may_retype` says whether a message may suggest `--type`."""
         places, frames, faults = chunk[PLACE], [], []
         for view in views:
             values = {}
@@ -60,14 +77,14 @@ class FileReader:
             return tuple(frames)
         if not self.source.options.skip_bad_rows:
             column, unreadable = min(faults, key=lambda fault: fault[1].arg_true()[0])
-            row = unreadable.arg_true()[0]
-            raise self._unreadable(places[row], column, chunk[column.name][row : row + 1])
+            faulty = chunk[column.name].filter(unreadable)
+            fault = explain_unreadable(column, faulty, len(chunk), may_retype=may_retype)
+            raise InputError(f"{self._at(places.filter(unreadable)[0], column.name)}: {fault}")
         bad = pl.select(pl.any_horizontal(unreadable for _, unreadable in faults)).to_series()
         self.source.drop("unreadable", places.filter(bad).to_list())
         return tuple(frame.filter(~bad) if frame.width else frame for frame in frames)
 
-    def text(self, raw: pl.Series, *, as_written: bool = False) -> pl.Series:
-        missing = ("", *self.source.options.missing) if as_written else self.missing
+    def _text(self, raw: pl.Series, missing: Sequence[str]) -> pl.Series:
         try:
             return cells.as_text(raw, missing)
         except pl.exceptions.PolarsError as error:
@@ -80,18 +97,31 @@ class FileReader:
         self, raw: pl.Series, places: pl.Series, column: Column, as_written: Collection[str]
     ) -> Typed:
         if column.kind == "category":
-            return Typed(self.text(raw, as_written=column.name in as_written))
+            own = meaning.code_spellings(self.source.options.missing)
+            if column.name in as_written:
+                return Typed(self._text(raw, ["", *own]))
+            usual = [w for w in meaning.MISSING_SPELLINGS if not (w == "NA" and column.na_is_code)]
+            return Typed(self._text(raw, usual + own))
         if column.width:
             return self._vectors(raw, column.width)
         if not raw.dtype.is_numeric() and raw.dtype != pl.String:
-            raw = self.text(raw)
-        return self._dates(raw, places) if column.kind == "date" else self._numbers(raw, places)
+            raw = self._text(raw, self.missing)
+        if column.kind == "date":
+            return self._dates(raw, places, column.zone)
+        typed = self._numbers(raw, places)
+        if codes := self._missing_numbers():
+            is_code = typed.values.cast(pl.Float32).is_in(codes).fill_null(False)
+            return Typed(cells.without(typed.values, is_code), typed.unreadable)
+        return typed
+
+    def _missing_numbers(self) -> list[float]:
+        return pl.Series(meaning.missing_numbers(self.missing), dtype=pl.Float32).to_list()
 
     def _numbers(self, raw: pl.Series, places: pl.Series) -> Typed:
         options, is_text = self.source.options, raw.dtype == pl.String
         numbers = cells.plain_numbers(raw)
         is_suspect = is_text and self.source.may_group_with_points and not options.decimal
-        if not (options.missing or is_suspect or (is_text and options.decimal == ",")):
+        if not (is_suspect or (is_text and options.decimal == ",")):
             if numbers.null_count() == raw.null_count():
                 return Typed(numbers)
             if not cells.as_value_text(raw.filter(numbers.is_null()), self.missing).count():
@@ -107,6 +137,8 @@ class FileReader:
 
     def _decimal_mark(self, name: str, text: pl.Series) -> str | None:
         """What the head of the column shows, or else these cells, or else the other columns."""
+        if self.source.is_joined:  # One file's cells say nothing about another's.
+            return None
         votes = self._decimal_votes
         own = votes.get(self.source.find(name) or "") or cells.decimal_votes(text)
         lead = own or sum(votes.values())
@@ -114,15 +146,15 @@ class FileReader:
 
     @cached_property
     def _decimal_votes(self) -> dict[str, int]:
-        source = type(self.source)(self.source.path, self.source.options)  # Counts rows apart.
-        head = next(source.chunks(source.names)).head(_VOTING_ROWS)
+        source = self.source.twin()
+        head = next(source.chunks(source.own_names)).head(_VOTING_ROWS)
         texts = (column for column in head if column.dtype == pl.String)
         return {text.name: cells.decimal_votes(text.str.strip_chars()) for text in texts}
 
     def _numbers_under_either_mark(self, text: pl.Series, places: pl.Series) -> pl.Series:
         with_point, with_comma = (cells.written_numbers(text, mark) for mark in ".,")
         unclear = with_point != with_comma
-        if not self.source.may_group_with_points:
+        if not (self.source.may_group_with_points or self.source.is_joined):
             unclear &= text.str.contains(",", literal=True)
         if unclear.any():
             row = unclear.arg_true()[0]
@@ -133,11 +165,13 @@ class FileReader:
             )
         return with_point.fill_null(with_comma)
 
-    def _dates(self, raw: pl.Series, places: pl.Series) -> Typed:
-        text = cells.as_value_text(raw, self.missing)
+    def _dates(self, raw: pl.Series, places: pl.Series, zone: str | None) -> Typed:
+        text = cells.as_value_text(raw, (*self.missing, *meaning.MISSING_DATE_SPELLINGS))
         order = self._date_order(raw.name) if dates.needs_order(text) else "dmy"
-        values = dates.as_dates(text, order or "dmy")
-        if not order and (unclear := values != dates.as_dates(text, "mdy")).any():
+        if self.source.options.missing and (codes := dates.clocks_of(self.missing)):
+            text = cells.without(text, dates.has_clock_in(text, order or "dmy", codes))
+        values = dates.as_dates(text, order or "dmy", zone)
+        if not order and (unclear := values != dates.as_dates(text, "mdy", zone)).any():
             row = unclear.arg_true()[0]
             raise InputError(
                 f"{self._at(places[row], raw.name)}: {shown(text[row])} may have the day or the "
@@ -149,23 +183,10 @@ class FileReader:
         lists, present = cells.as_lists(raw, self.missing)
         too_large = lists.list.eval(pl.element().fill_nan(0).abs() > cells.MAX_NUMBER).list.any()
         lists = cells.without(lists, (lists.list.len() != width) | too_large)
+        if codes := self._missing_numbers():
+            is_code = pl.element().cast(pl.Float32).is_in(codes)
+            lists = lists.list.eval(pl.when(is_code).then(math.nan).otherwise(pl.element()))
         return Typed(lists.list.to_array(width), lists.is_null() & present)
 
     def _at(self, place: int, name: str) -> str:
         return f"{self.source.at(place)}, column {shown(name)}"
-
-    def _unreadable(self, place: int, column: Column, cell: pl.Series) -> InputError:
-        value = cells.as_text(cell, ()).item()
-        wanted = f"list of {column.width} numbers" if column.width else column.kind
-        if wanted == "number" and pl.Series([value]).cast(pl.Float64, strict=False).count():
-            wanted = "finite number that float32 can hold, under this file's decimal mark"
-        if wanted == "date" and value.replace(".", "", 1).isdecimal():
-            return InputError(
-                f"{self._at(place, column.name)}: {shown(value)} is not a date. If it counts days "
-                f"or seconds, as a spreadsheet does, save the column as dates. {SKIP_ADVICE}"
-            )
-        word = shlex.quote(value) if value.isprintable() and len(value) <= 30 else "WORD"
-        return InputError(
-            f"{self._at(place, column.name)}: {shown(value)} is not a {wanted}. Correct it, or "
-            f"pass --missing={word} if it stands for a missing value. {SKIP_ADVICE}"
-        )

@@ -1,12 +1,13 @@
-"""TFRecord files of `tf.Example`.
+"""Reads TFRecord files of `tf.Example`.
 
 Visiting each feature from Python is ten times too slow for training, so the protocol buffers of
 many records are walked in step, with NumPy.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,14 @@ from nightgate_core.data.tensors import Array
 from nightgate_core.data.tfrecord import read_records
 from nightgate_core.errors import InputError
 from nightgate_proto import tensor_pb2 as pb
-from nightgate_training.tables.source import CHUNK_BYTES, PLACE, Source, open_bytes
+from nightgate_training.tables.source import (
+    CHUNK_BYTES,
+    PLACE,
+    Joined,
+    Source,
+    numbered,
+    open_bytes,
+)
 
 _VARINT, _DELIMITED, _FOUR_BYTES = 0, 2, 5  # Wire types.
 _MAX_VARINT_BYTES = 10
@@ -27,21 +35,37 @@ class RecordSource(Source):
     is_sparse = True
 
     @cached_property
-    def names(self) -> tuple[str, ...]:
+    def own_names(self) -> tuple[str, ...]:
         """From every record. They are sorted, because a record's features have no order."""
         names = {name for _, batch in self._batches() for name in batch.entries["name"].unique()}
         if not names:
             raise InputError(f"{self.path} is empty.")
         return tuple(sorted(names))
 
-    def chunks(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def own_chunks(self, names: list[str]) -> Iterator[pl.DataFrame]:
         for first, batch in self._batches():
-            places = pl.int_range(first, first + batch.rows, eager=True)
+            places = numbered(first, batch.rows)
             try:
                 columns = batch.columns(names)
             except DecodeError as error:
                 raise InputError(f"{self.at(first)} or a later one is not a tf.Example.") from error
             yield pl.DataFrame(columns | {PLACE: places})
+
+    @property
+    def shape(self) -> Hashable:
+        return self.own_names
+
+    @classmethod
+    def join(cls, sources: Sequence[Self], names: list[str]) -> Joined | None:
+        files = []
+        for source in sources:
+            with open_bytes(source.path) as stream:
+                files.append(list(read_records(stream, str(source.path))))
+        try:
+            examples = _Examples([record for file in files for record in file])
+            return Joined(examples.columns(names), list(map(len, files)))
+        except DecodeError:
+            return None
 
     def _batches(self) -> Iterator[tuple[int, "_Examples"]]:
         first, size = 1, 0

@@ -1,10 +1,12 @@
-"""Several files, of any formats, as one table."""
+"""Reads several files, of any formats, as one table."""
 
 import codecs
 import difflib
+import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import polars as pl
@@ -13,46 +15,53 @@ from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
 from nightgate_training.config.read_options import Kind, ReadOptions
 from nightgate_training.tables import cells, dates
-from nightgate_training.tables.files import find_files, open_source
-from nightgate_training.tables.inference import Guess, InferredColumns, guess, override
+from nightgate_training.tables.columns import by_products, choose_columns
+from nightgate_training.tables.files import find_files
+from nightgate_training.tables.formats import open_source
+from nightgate_training.tables.inference import InferredColumns
+from nightgate_training.tables.joined import JoinedSource, group_small_files
 from nightgate_training.tables.reading import FileReader, View
-from nightgate_training.tables.source import folded, listed, shown
+from nightgate_training.tables.source import Source, folded, listed, shown
 
+T = TypeVar("T")
+
+# Types are judged from this many rows, spread over a few files or runs of small files.
 SAMPLE_ROWS = 50_000
-MAX_SAMPLED_FILES = 16
+MAX_SAMPLED_GROUPS = 16
 _POLARS_PATTERN = re.compile(r"\*|\^.*\$", re.DOTALL)  # Such a name would select other columns.
 
 
 def open_table(sources: Sequence[str | Path], options: ReadOptions = ReadOptions()) -> "Table":  # noqa: B008
     """`sources` are files, directories or globs."""
-    return Table(find_files(sources), _checked(options))
+    options = _checked(options)
+    return Table(find_files(sources, options), options)
 
 
 class Table:
+    """The rows of several files, with columns matched by name.
+
+    `infer` says what the columns hold, and `batches` streams them in those types.
+    """
+
     def __init__(self, files: Sequence[Path], options: ReadOptions) -> None:
-        self.files = tuple(files)
         self.options = options
-        self._readers = [self._reader(file) for file in files]
+        self._sources: list[Source] = []
         self._date_orders: dict[str, str | None] = {}
         self._read_names: list[str] = []
-        names = list(self._readers[0].source.names)
-        known = set(map(folded, names))
-        for reader in self._readers[1:]:
-            added = [name for name in reader.source.names if folded(name) not in known]
-            if len(added) == len(reader.source.names) > 0 and known:
-                raise InputError(
-                    f"{reader.source.path} has no column in common with {files[0]}, so it is "
-                    f"another table. Its columns are {listed(added)}."
-                )
-            names += added
-            known.update(map(folded, added))
-        self.names = tuple(names)
-        if patterns := [name for name in names if _POLARS_PATTERN.fullmatch(name)]:
+        self._may_retype = False
+        self._spellings: dict[str, list[str]] = {}  # Of the columns' names, by their folded form.
+        self.names: tuple[str, ...] = ()
+        for file in files:
+            self._add(open_source(file, options, self._sources[-1] if self._sources else None))
+        self.files = tuple(source.path for source in self._sources)
+        self._groups = group_small_files(self._sources)
+        self._readers: dict[Source, FileReader] = {}
+        if patterns := list(filter(_POLARS_PATTERN.fullmatch, self.names)):
             raise InputError(f"A column cannot be named {shown(patterns[0])}. Rename it.")
 
     def find(self, name: str) -> str | None:
         """The table's spelling of a column's name."""
-        alike = [own for own in self.names if folded(own) == folded(name)]
+        alike = self._spellings.get(folded(name), [])
         return alike[0] if len(alike) == 1 else name if name in alike else None
 
     def require(self, name: str) -> str:
@@ -68,8 +77,7 @@ class Table:
 
     def files_without(self, name: str) -> list[Path]:
         """The files whose header lacks this column. In their rows it is a missing value."""
-        sources = (reader.source for reader in self._readers)
-        return [source.path for source in sources if not (source.is_sparse or source.find(name))]
+        return [s.path for s in self._sources if not (s.is_sparse or s.find(name))]
 
     def batches(
         self, columns: Sequence[Column], *, as_written: Collection[str] = ()
@@ -86,21 +94,24 @@ class Table:
         """Like `batches`, with a frame of the same rows for each view. The first has columns."""
         names = [column.name for view in views for column in view.columns]
         self._read_names = list(dict.fromkeys(map(self.require, names)))
-        for reader in self._readers:
+
+        def typed(reader: FileReader) -> Iterator[tuple[pl.DataFrame, ...]]:
             for chunk in reader.raw(names):
-                if len((frames := reader.typed(chunk, views))[0]):
+                if len((frames := reader.typed(chunk, views, may_retype=self._may_retype))[0]):
                     yield frames
+
+        return self._read(self._groups, typed)
 
     @property
     def dropped_rows(self) -> int:
         """In the latest pass of `batches`."""
-        return sum(reader.source.dropped.total() for reader in self._readers)
+        return sum(source.dropped.total() for source in self._sources)
 
     @property
     def notes(self) -> list[str]:
         """Lines that were skipped and rows that were left out. Show these after a whole pass."""
         notes = []
-        for source in (reader.source for reader in self._readers):
+        for source in self._sources:
             notes += source.notes
             notes += [
                 f"{source.path}: left out {count:,} row(s) as {reason}, "
@@ -122,60 +133,94 @@ class Table:
         ignore: Collection[str] = (),
         overrides: Mapping[str, Kind] | None = None,
         keep_all: bool = False,
+        digits_may_be_dates: bool = True,
     ) -> InferredColumns:
-        """Identifiers and empty columns are left out, unless overridden or `keep_all` is set."""
+        """Identifiers and empty columns are left out, unless overridden or `keep_all` is set.
+
+        Without `digits_may_be_dates`, 20240131 and Unix times are plain numbers.
+        """
         labels = [self.require(name) for name in labels]
         ignored = {self.require(name) for name in ignore} - set(labels)
         kinds = {self.require(name): kind for name, kind in (overrides or {}).items()}
         names = [name for name in self.names if name not in ignored]
-        guesses = {}
-        for name, text in self._sample(names).items():
-            found = guess(name, text, is_label=name in labels)
-            if kind := kinds.get(name):
-                found = Guess(Column(name, kind, found.column.width if kind == "number" else None))
-            guesses[name] = found
-        inputs = [found for name, found in guesses.items() if name not in labels]
-        keep_all = keep_all or all(found.left_out_as for found in inputs)
-        columns, notes = [], []
-        for found in inputs:
-            name, kind = found.column.name, found.column.kind
-            if found.note:
-                notes.append(found.note)
-            if found.left_out_as and not keep_all:
-                reason = f"{found.left_out_as} ({override(name, kind)} keeps it)"
-                notes.append(f"Left out {shown(name)}: {reason}.")
-            else:
-                columns.append(found.column)
-        notes += [guesses[name].note for name in labels if guesses[name].note]
-        return InferredColumns(
-            tuple(columns), tuple(guesses[n].column for n in labels), tuple(notes)
+        unwanted = by_products(self._sources) - {*labels, *kinds}
+        if not (keep_all and unwanted.issuperset(names)):
+            names = [name for name in names if name not in unwanted]
+        self._may_retype = True
+        return choose_columns(
+            self._sample(names),
+            labels=labels,
+            kinds=kinds,
+            index_names={name for source in self._sources for name in source.index_names},
+            find_zone=self._zone,
+            keep_all=keep_all,
+            digits_may_be_dates=digits_may_be_dates,
         )
 
-    def _reader(self, file: Path) -> FileReader:
-        return FileReader(open_source(file, self.options), self._date_order)
+    def _add(self, source: Source) -> None:
+        added = [name for name in source.names if folded(name) not in self._spellings]
+        if self._sources and set(added).issuperset(source.own_names):
+            raise InputError(
+                f"{source.path} has no column in common with {self._sources[0].path}, so it is "
+                f"another table. Its columns are {listed(source.own_names)}."
+            )
+        self._sources.append(source)
+        self.names += tuple(added)
+        for name in added:
+            self._spellings.setdefault(folded(name), []).append(name)
+
+    def _read(
+        self, groups: Sequence[Sequence[Source]], read: Callable[[FileReader], Iterator[T]]
+    ) -> Iterator[T]:
+        """Reads each group of small files at once if it can, and otherwise file by file."""
+        for group in groups:
+            if len(group) > 1:
+                try:
+                    results = list(read(FileReader(JoinedSource(group), self._date_order)))
+                except InputError:
+                    pass  # Its files either say what is wrong and where, or settle it.
+                else:
+                    yield from results
+                    continue
+            for source in group:
+                if source not in self._readers:
+                    self._readers[source] = FileReader(source, self._date_order)
+                yield from read(self._readers[source])
+
+    def _raw_column(self, name: str) -> Iterator[pl.Series]:
+        """A pass of its own, which leaves the counts of a pass that is under way alone."""
+        return self._read(self._groups, lambda reader: reader.raw_aside(name))
 
     def _sample(self, names: Sequence[str]) -> dict[str, pl.Series]:
         """The present cells of the first rows, from files all over the table."""
-        readers = self._readers[:: -(-len(self._readers) // MAX_SAMPLED_FILES)]
-        heads = [
-            (reader, chunk.head(SAMPLE_ROWS // len(readers)))
-            for reader in readers
-            if (chunk := next(reader.raw(names), None)) is not None
-        ]
+        groups = self._groups[:: -(-len(self._groups) // MAX_SAMPLED_GROUPS)]
+        share, parts = SAMPLE_ROWS // len(groups), []
+
+        def head(reader: FileReader) -> Iterator[pl.DataFrame]:
+            for chunk in itertools.islice(reader.raw(names), 1):
+                yield reader.texts(chunk.head(share), names)
+
+        for group in groups:
+            rows = 0
+            for part in self._read([group], head):
+                parts.append(part)
+                if (rows := rows + len(part)) >= share:
+                    break
         sample = {
-            name: pl.concat(
-                [pl.Series(dtype=pl.String), *(reader.text(head[name]) for reader, head in heads)]
-            ).drop_nulls()
+            name: pl.concat([pl.Series(dtype=pl.String), *(p[name] for p in parts)]).drop_nulls()
             for name in names
         }
         # A column may be empty at first, as one added last month is.
-        empty, has_rows = [name for name in names if sample[name].is_empty()], bool(heads)
-        for reader in self._readers:
-            for chunk in reader.raw(empty) if empty else ():
-                sample |= {name: reader.text(chunk[name]).drop_nulls() for name in empty}
-                empty, has_rows = [name for name in empty if sample[name].is_empty()], True
-                if not empty:
-                    break
+        empty, has_rows = [name for name in names if sample[name].is_empty()], bool(parts)
+
+        def rest(reader: FileReader) -> Iterator[pl.DataFrame]:
+            return (reader.texts(chunk, empty) for chunk in reader.raw(empty))
+
+        for part in self._read(self._groups if empty else (), rest):
+            sample |= {name: part[name].drop_nulls() for name in empty}
+            empty, has_rows = [name for name in empty if sample[name].is_empty()], True
+            if not empty:
+                break
         if not has_rows:
             raise InputError(f"{self.files[0]} has no rows.")
         return sample
@@ -185,13 +230,14 @@ class Table:
         if self.options.date_order:
             return self.options.date_order
         if name not in self._date_orders:
-            shown_orders = (
-                dates.order_shown_by(cells.as_text(chunk[name], ()))
-                for file in self.files
-                for chunk in self._reader(file).raw([name])
-            )
-            self._date_orders[name] = next(filter(None, shown_orders), None)
+            texts = (cells.as_text(raw, ()) for raw in self._raw_column(name))
+            orders = (dates.order_shown_by(text) for text in texts if dates.needs_order(text))
+            self._date_orders[name] = next(filter(None, orders), None)
         return self._date_orders[name]
+
+    def _zone(self, name: str) -> str | None:
+        """From every row, because a table may be sorted by season or by region."""
+        return dates.zone_of(self._raw_column(name), lambda: self._date_order(name))
 
 
 def _checked(options: ReadOptions) -> ReadOptions:

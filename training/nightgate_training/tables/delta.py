@@ -1,0 +1,58 @@
+"""Reads a Delta Lake table as of one commit, without the rows that were deleted by then."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+
+from nightgate_core.errors import InputError
+from nightgate_training.config.read_options import ReadOptions
+from nightgate_training.tables.nested import NestedSource
+from nightgate_training.tables.source import PLACE, numbered
+
+DELTA_LOG = "_delta_log"
+_CHUNK_ROWS = 20_000
+
+
+def newest_commit(table: Path) -> Path:
+    """This file stands for the table. It never changes, and any write makes a newer one."""
+    if not (commits := sorted((table / DELTA_LOG).glob("[0-9]" * 20 + ".json"))):
+        raise InputError(f"{table} is a Delta table with no commit in {DELTA_LOG}.")
+    return commits[-1]
+
+
+class DeltaSource(NestedSource):
+    unit = "row"
+
+    def __init__(self, commit: Path, options: ReadOptions) -> None:
+        super().__init__(commit.parent.parent, options)
+        if not commit.stem.isdecimal():
+            raise InputError(f"{commit} is part of a Delta table's log. Name {self.path}.")
+        self._version = int(commit.stem)
+
+    @cached_property
+    def own_names(self) -> tuple[str, ...]:
+        with self._scan() as scan:
+            return self.flatten(scan.collect_schema())
+
+    def own_chunks(self, names: list[str]) -> Iterator[pl.DataFrame]:
+        first = 1
+        with self._scan() as scan:
+            wanted = scan.select(self.stored_names(names))
+            for batch in wanted.collect_batches(chunk_size=_CHUNK_ROWS):
+                yield pl.DataFrame(
+                    self.selected(batch, names) | {PLACE: numbered(first, len(batch))}
+                )
+                first += len(batch)
+
+    @contextlib.contextmanager
+    def _scan(self) -> Iterator[pl.LazyFrame]:
+        from deltalake.exceptions import DeltaError  # Slow to import.
+
+        try:
+            yield pl.scan_delta(str(self.path.absolute()), version=self._version)
+        except (DeltaError, pl.exceptions.PolarsError, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"Cannot read the Delta table {self.path}: {cause}") from error
