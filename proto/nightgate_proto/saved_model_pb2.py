@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from nightgate_proto import tensor_pb2 as nightgate__proto_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!nightgate_proto/saved_model.proto\x12\tnightgate\x1a\x1cnightgate_proto/tensor.proto\"\x9d\x02\n\nTensorInfo\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x35\n\ncoo_sparse\x18\x04 \x01(\x0b\x32\x1f.nightgate.TensorInfo.CooSparseH\x00\x12\"\n\x05\x64type\x18\x02 \x01(\x0e\x32\x13.nightgate.DataType\x12\x31\n\x0ctensor_shape\x18\x03 \x01(\x0b\x32\x1b.nightgate.TensorShapeProto\x1a\x65\n\tCooSparse\x12\x1a\n\x12values_tensor_name\x18\x01 \x01(\t\x12\x1b\n\x13indices_tensor_name\x18\x02 \x01(\t\x12\x1f\n\x17\x64\x65nse_shape_tensor_name\x18\x03 \x01(\tB\n\n\x08\x65ncoding\"\x9e\x03\n\x0cSignatureDef\x12\x33\n\x06inputs\x18\x01 \x03(\x0b\x32#.nightgate.SignatureDef.InputsEntry\x12\x35\n\x07outputs\x18\x02 \x03(\x0b\x32$.nightgate.SignatureDef.OutputsEntry\x12\x13\n\x0bmethod_name\x18\x03 \x01(\t\x12\x37\n\x08\x64\x65\x66\x61ults\x18\x04 \x03(\x0b\x32%.nightgate.SignatureDef.DefaultsEntry\x1a\x44\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.nightgate.TensorInfo:\x02\x38\x01\x1a\x45\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.nightgate.TensorInfo:\x02\x38\x01\x1aG\n\rDefaultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.nightgate.TensorProto:\x02\x38\x01\"%\n\x07NodeDef\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\"3\n\x0b\x46unctionDef\x12$\n\x08node_def\x18\x03 \x03(\x0b\x32\x12.nightgate.NodeDef\">\n\x12\x46unctionDefLibrary\x12(\n\x08\x66unction\x18\x01 \x03(\x0b\x32\x16.nightgate.FunctionDef\"\\\n\x08GraphDef\x12 \n\x04node\x18\x01 \x03(\x0b\x32\x12.nightgate.NodeDef\x12.\n\x07library\x18\x02 \x01(\x0b\x32\x1d.nightgate.FunctionDefLibrary\"\xd9\x01\n\x0cMetaGraphDef\x12&\n\tgraph_def\x18\x02 \x01(\x0b\x32\x13.nightgate.GraphDef\x12\x11\n\tsaver_def\x18\x03 \x01(\x0c\x12@\n\rsignature_def\x18\x05 \x03(\x0b\x32).nightgate.MetaGraphDef.SignatureDefEntry\x1aL\n\x11SignatureDefEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.nightgate.SignatureDef:\x02\x38\x01\":\n\nSavedModel\x12,\n\x0bmeta_graphs\x18\x02 \x03(\x0b\x32\x17.nightgate.MetaGraphDef\"\x80\x02\n\rSessionConfig\x12$\n\x1cintra_op_parallelism_threads\x18\x02 \x01(\x05\x12$\n\x1cinter_op_parallelism_threads\x18\x05 \x01(\x05\x12\x38\n\x0bgpu_options\x18\x06 \x01(\x0b\x32#.nightgate.SessionConfig.GpuOptions\x12\x1c\n\x14\x61llow_soft_placement\x18\x07 \x01(\x08\x1aK\n\nGpuOptions\x12\'\n\x1fper_process_gpu_memory_fraction\x18\x01 \x01(\x01\x12\x14\n\x0c\x61llow_growth\x18\x04 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!nightgate_proto/saved_model.proto\x12\tnightgate\x1a\x1cnightgate_proto/tensor.proto\"\x87\x04\n\nTensorInfo\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x35\n\ncoo_sparse\x18\x04 \x01(\x0b\x32\x1f.nightgate.TensorInfo.CooSparseH\x00\x12\x41\n\x10\x63omposite_tensor\x18\x05 \x01(\x0b\x32%.nightgate.TensorInfo.CompositeTensorH\x00\x12\"\n\x05\x64type\x18\x02 \x01(\x0e\x32\x13.nightgate.DataType\x12\x31\n\x0ctensor_shape\x18\x03 \x01(\x0b\x32\x1b.nightgate.TensorShapeProto\x1a\x65\n\tCooSparse\x12\x1a\n\x12values_tensor_name\x18\x01 \x01(\t\x12\x1b\n\x13indices_tensor_name\x18\x02 \x01(\t\x12\x1f\n\x17\x64\x65nse_shape_tensor_name\x18\x03 \x01(\t\x1a\xa4\x01\n\x0f\x43ompositeTensor\x12\x41\n\ttype_spec\x18\x01 \x01(\x0b\x32..nightgate.TensorInfo.CompositeTensor.TypeSpec\x12)\n\ncomponents\x18\x02 \x03(\x0b\x32\x15.nightgate.TensorInfo\x1a#\n\x08TypeSpec\x12\x17\n\x0ftype_spec_class\x18\x01 \x01(\x05\x42\n\n\x08\x65ncoding\"\x9e\x03\n\x0cSignatureDef\x12\x33\n\x06inputs\x18\x01 \x03(\x0b\x32#.nightgate.SignatureDef.InputsEntry\x12\x35\n\x07outputs\x18\x02 \x03(\x0b\x32$.nightgate.SignatureDef.OutputsEntry\x12\x13\n\x0bmethod_name\x18\x03 \x01(\t\x12\x37\n\x08\x64\x65\x66\x61ults\x18\x04 \x03(\x0b\x32%.nightgate.SignatureDef.DefaultsEntry\x1a\x44\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.nightgate.TensorInfo:\x02\x38\x01\x1a\x45\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.nightgate.TensorInfo:\x02\x38\x01\x1aG\n\rDefaultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.nightgate.TensorProto:\x02\x38\x01\"B\n\x07NodeDef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\"3\n\x0b\x46unctionDef\x12$\n\x08node_def\x18\x03 \x03(\x0b\x32\x12.nightgate.NodeDef\">\n\x12\x46unctionDefLibrary\x12(\n\x08\x66unction\x18\x01 \x03(\x0b\x32\x16.nightgate.FunctionDef\"\\\n\x08GraphDef\x12 \n\x04node\x18\x01 \x03(\x0b\x32\x12.nightgate.NodeDef\x12.\n\x07library\x18\x02 \x01(\x0b\x32\x1d.nightgate.FunctionDefLibrary\"\xd9\x01\n\x0cMetaGraphDef\x12&\n\tgraph_def\x18\x02 \x01(\x0b\x32\x13.nightgate.GraphDef\x12\x11\n\tsaver_def\x18\x03 \x01(\x0c\x12@\n\rsignature_def\x18\x05 \x03(\x0b\x32).nightgate.MetaGraphDef.SignatureDefEntry\x1aL\n\x11SignatureDefEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.nightgate.SignatureDef:\x02\x38\x01\":\n\nSavedModel\x12,\n\x0bmeta_graphs\x18\x02 \x03(\x0b\x32\x17.nightgate.MetaGraphDef\"\x80\x02\n\rSessionConfig\x12$\n\x1cintra_op_parallelism_threads\x18\x02 \x01(\x05\x12$\n\x1cinter_op_parallelism_threads\x18\x05 \x01(\x05\x12\x38\n\x0bgpu_options\x18\x06 \x01(\x0b\x32#.nightgate.SessionConfig.GpuOptions\x12\x1c\n\x14\x61llow_soft_placement\x18\x07 \x01(\x08\x1aK\n\nGpuOptions\x12\'\n\x1fper_process_gpu_memory_fraction\x18\x01 \x01(\x01\x12\x14\n\x0c\x61llow_growth\x18\x04 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,33 +41,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_METAGRAPHDEF_SIGNATUREDEFENTRY']._loaded_options = None
   _globals['_METAGRAPHDEF_SIGNATUREDEFENTRY']._serialized_options = b'8\001'
   _globals['_TENSORINFO']._serialized_start=79
-  _globals['_TENSORINFO']._serialized_end=364
-  _globals['_TENSORINFO_COOSPARSE']._serialized_start=251
-  _globals['_TENSORINFO_COOSPARSE']._serialized_end=352
-  _globals['_SIGNATUREDEF']._serialized_start=367
-  _globals['_SIGNATUREDEF']._serialized_end=781
-  _globals['_SIGNATUREDEF_INPUTSENTRY']._serialized_start=569
-  _globals['_SIGNATUREDEF_INPUTSENTRY']._serialized_end=637
-  _globals['_SIGNATUREDEF_OUTPUTSENTRY']._serialized_start=639
-  _globals['_SIGNATUREDEF_OUTPUTSENTRY']._serialized_end=708
-  _globals['_SIGNATUREDEF_DEFAULTSENTRY']._serialized_start=710
-  _globals['_SIGNATUREDEF_DEFAULTSENTRY']._serialized_end=781
-  _globals['_NODEDEF']._serialized_start=783
-  _globals['_NODEDEF']._serialized_end=820
-  _globals['_FUNCTIONDEF']._serialized_start=822
-  _globals['_FUNCTIONDEF']._serialized_end=873
-  _globals['_FUNCTIONDEFLIBRARY']._serialized_start=875
-  _globals['_FUNCTIONDEFLIBRARY']._serialized_end=937
-  _globals['_GRAPHDEF']._serialized_start=939
-  _globals['_GRAPHDEF']._serialized_end=1031
-  _globals['_METAGRAPHDEF']._serialized_start=1034
-  _globals['_METAGRAPHDEF']._serialized_end=1251
-  _globals['_METAGRAPHDEF_SIGNATUREDEFENTRY']._serialized_start=1175
-  _globals['_METAGRAPHDEF_SIGNATUREDEFENTRY']._serialized_end=1251
-  _globals['_SAVEDMODEL']._serialized_start=1253
-  _globals['_SAVEDMODEL']._serialized_end=1311
-  _globals['_SESSIONCONFIG']._serialized_start=1314
-  _globals['_SESSIONCONFIG']._serialized_end=1570
-  _globals['_SESSIONCONFIG_GPUOPTIONS']._serialized_start=1495
-  _globals['_SESSIONCONFIG_GPUOPTIONS']._serialized_end=1570
+  _globals['_TENSORINFO']._serialized_end=598
+  _globals['_TENSORINFO_COOSPARSE']._serialized_start=318
+  _globals['_TENSORINFO_COOSPARSE']._serialized_end=419
+  _globals['_TENSORINFO_COMPOSITETENSOR']._serialized_start=422
+  _globals['_TENSORINFO_COMPOSITETENSOR']._serialized_end=586
+  _globals['_TENSORINFO_COMPOSITETENSOR_TYPESPEC']._serialized_start=551
+  _globals['_TENSORINFO_COMPOSITETENSOR_TYPESPEC']._serialized_end=586
+  _globals['_SIGNATUREDEF']._serialized_start=601
+  _globals['_SIGNATUREDEF']._serialized_end=1015
+  _globals['_SIGNATUREDEF_INPUTSENTRY']._serialized_start=803
+  _globals['_SIGNATUREDEF_INPUTSENTRY']._serialized_end=871
+  _globals['_SIGNATUREDEF_OUTPUTSENTRY']._serialized_start=873
+  _globals['_SIGNATUREDEF_OUTPUTSENTRY']._serialized_end=942
+  _globals['_SIGNATUREDEF_DEFAULTSENTRY']._serialized_start=944
+  _globals['_SIGNATUREDEF_DEFAULTSENTRY']._serialized_end=1015
+  _globals['_NODEDEF']._serialized_start=1017
+  _globals['_NODEDEF']._serialized_end=1083
+  _globals['_FUNCTIONDEF']._serialized_start=1085
+  _globals['_FUNCTIONDEF']._serialized_end=1136
+  _globals['_FUNCTIONDEFLIBRARY']._serialized_start=1138
+  _globals['_FUNCTIONDEFLIBRARY']._serialized_end=1200
+  _globals['_GRAPHDEF']._serialized_start=1202
+  _globals['_GRAPHDEF']._serialized_end=1294
+  _globals['_METAGRAPHDEF']._serialized_start=1297
+  _globals['_METAGRAPHDEF']._serialized_end=1514
+  _globals['_METAGRAPHDEF_SIGNATUREDEFENTRY']._serialized_start=1438
+  _globals['_METAGRAPHDEF_SIGNATUREDEFENTRY']._serialized_end=1514
+  _globals['_SAVEDMODEL']._serialized_start=1516
+  _globals['_SAVEDMODEL']._serialized_end=1574
+  _globals['_SESSIONCONFIG']._serialized_start=1577
+  _globals['_SESSIONCONFIG']._serialized_end=1833
+  _globals['_SESSIONCONFIG_GPUOPTIONS']._serialized_start=1758
+  _globals['_SESSIONCONFIG_GPUOPTIONS']._serialized_end=1833
 # @@protoc_insertion_point(module_scope)

@@ -18,7 +18,8 @@ _HTTP = {
     Code.UNAVAILABLE: 503,
     Code.DEADLINE_EXCEEDED: 504,
 }
-_MAX_MESSAGE_CHARACTERS = 1000  # gRPC sends it in a header, and those are limited.
+# gRPC sends it in a header, where a byte may take three, and clients allow 8 KiB for all headers.
+_MAX_MESSAGE_BYTES = 2000
 
 
 class HttpError(StatusError):
@@ -39,7 +40,8 @@ def http_status(error: StatusError) -> int:
 
 
 def message_of(error: StatusError) -> str:
-    return error.message[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+    text = error.message[:_MAX_MESSAGE_BYTES].encode(errors="replace")
+    return text[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
 
 
 def as_status(error: BaseException) -> StatusError:

@@ -23,7 +23,12 @@ from nightgate_core.runtime.string_records import plain_strings, ready_strings
 from nightgate_core.runtime.table_values import TableValues
 from nightgate_proto import inference_pb2, tensor_pb2
 from nightgate_serving.inference import requests
-from nightgate_serving.protocols.tf_serving import bulk_numbers, json_answers, json_requests
+from nightgate_serving.protocols.tf_serving import (
+    bulk_numbers,
+    grpc_messages,
+    json_answers,
+    json_requests,
+)
 from nightgate_serving.protocols.tf_serving.compiled_decoders import UNFIT, CompiledDecoder
 from nightgate_serving.protocols.tf_serving.json_values import parse_object
 from tests.support import models
@@ -41,7 +46,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:overflow")
 def table_endpoint(*columns):
     """An endpoint without a model, for reading only."""
     inputs = {c.name: FLOAT if c.kind == "number" else STRING for c in columns}
-    signature = SimpleNamespace(name="serving_default", inputs=inputs, defaults={})
+    signature = SimpleNamespace(
+        name="serving_default", inputs=inputs, defaults={}, has_parts=False, has_steady_cost=True
+    )
     model, schema = (
         SimpleNamespace(signature=lambda *_: signature),
         Schema(columns, "regression", ("y",)),
@@ -189,7 +196,7 @@ def test_a_packed_message_is_read_as_the_general_reader_would(data):
         if not data.draw(st.integers(0, 9)):  # The last value stands for the rest.
             del request.inputs[name].float_val[1:], request.inputs[name].string_val[1:]
             forms.add("shortened")
-    quick = requests.packed_feed(request, endpoint.packing)
+    quick = grpc_messages.packed_feed(request, endpoint.packing)
     try:
         expected = endpoint.encode(requests.predict_inputs(request, endpoint.signature, 1 << 20))
     except StatusError:

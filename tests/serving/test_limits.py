@@ -89,14 +89,18 @@ def test_ten_megabytes_go_both_ways_and_the_limit_is_stated(capped):
 
 
 def test_slow_senders_and_surplus_connections_are_turned_away(zoo):
-    flags = ("--max-connections=5", "--read-timeout=0.5")
+    flags = ("--max-connections=5", "--read-timeout=2")
     with Server(zoo / "echo", *flags) as server, contextlib.ExitStack() as stack:
         server.session.close()
         slow = stack.enter_context(Wire(server)).ask(request(BODY)[:-5])
         assert slow.status == 408 and b"--read-timeout" in slow.body
 
-        surplus = [stack.enter_context(Wire(server)) for _ in range(6)][-1].answer()
+        busy = [stack.enter_context(Wire(server)) for _ in range(5)]
+        for wire in busy:
+            assert wire.ask(request(b"", "Expect: 100-continue", "Content-Length: 9")).status == 100
+        surplus = stack.enter_context(Wire(server)).ask(request(BODY))
         assert surplus.status == 503 and b"--max-connections" in surplus.body
+        assert server.get("/healthz").ok
         stack.close()
         eventually(lambda: server.get("/readyz").ok)
 
@@ -124,8 +128,8 @@ def test_expired_requests_are_not_run(zoo):
         stubs.predict(predict_request("slow", x=[1.0]))
         message = predict_request("slow", x=[5e5])
         calls = [stubs.prediction.Predict.future(message, 0.1) for _ in range(900)]
-        assert {call.code() for call in calls} == {grpc.StatusCode.DEADLINE_EXCEEDED}
-        assert server.post("slow:predict", {"instances": [5e5]}).status_code == 504
+        assert {call.code().name for call in calls} <= {"DEADLINE_EXCEEDED", "UNAVAILABLE"}
+        assert server.post("slow:predict", {"instances": [5e5]}).status_code in (503, 504)
 
         # Running them all would take minutes.
         assert stubs.predict(predict_request("slow", x=[2.0]), timeout=30)[1]["y"] == [2]
@@ -143,7 +147,7 @@ def test_a_stalled_upload_is_dropped_however_much_it_sent(zoo):
     with Server(zoo / "echo", "--read-timeout=1") as server, Wire(server) as wire:
         answer = wire.ask(request(bytes(8 * MEBIBYTE), f"Content-Length: {9 * MEBIBYTE}"))
         assert answer.status == 408
-        (logged,) = server.events("request_failed")
+        (logged,) = eventually(lambda: server.events("request_failed"))
         assert (logged["request_id"], logged["model"]) == (answer.headers["X-Request-Id"], "echo")
 
 

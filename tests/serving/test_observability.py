@@ -86,6 +86,7 @@ def test_a_failure_is_logged_by_its_id_without_what_was_sent(base):
         with pytest.raises(grpc.RpcError) as failure:
             stubs.predict(predict_request("m", confidential=[1.0]))
         given = dict(failure.value.trailing_metadata())["x-request-id"]
+        eventually(lambda: given in server.log)
         assert [e["request_id"] for e in server.events("request_failed")] == ["find-me", given]
         assert "confidential" not in server.log
 

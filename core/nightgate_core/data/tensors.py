@@ -3,6 +3,7 @@
 A string tensor is an object array. Going in it may hold `str` or `bytes`; coming out, `bytes`.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -91,7 +92,7 @@ def from_proto(proto: pb.TensorProto) -> Array:
     count = math.prod(shape)
     if content := proto.tensor_content:
         if dtype.hasobject:
-            raise invalid("strings go in string_val, not in tensor_content")
+            return _unpacked_strings(content, count).reshape(shape)
         if len(content) != count * dtype.itemsize:
             raise invalid(
                 f"tensor_content has {len(content)} bytes, "
@@ -100,13 +101,28 @@ def from_proto(proto: pb.TensorProto) -> Array:
         if dtype.kind == "b":
             return np.frombuffer(content, np.uint8).reshape(shape).astype(dtype)
         return np.frombuffer(content, dtype).reshape(shape)
-    values = _typed_values(proto, dtype)
-    if len(values) > count:
-        raise invalid(f"{len(values)} values do not fit shape {shape}")
+    values = _typed_values(proto, dtype)[:count]  # TensorFlow, too, ignores any more.
     if len(values) < count:
         last = values[-1:] if len(values) else np.array([b"" if dtype.hasobject else 0], dtype)
         values = np.concatenate([values, last.repeat(count - len(values))])
     return values.reshape(shape)
+
+
+def _unpacked_strings(content: bytes, count: int) -> Array:
+    """In `tensor_content`, every string's length comes first as a varint, and then their bytes."""
+    lengths: list[int] = []
+    length = shift = start = 0
+    while len(lengths) < count and start < len(content) and shift < 32:
+        length |= (content[start] & 0x7F) << shift
+        shift += 7
+        if content[start] < 0x80:
+            lengths.append(length)
+            length = shift = 0
+        start += 1
+    if len(lengths) < count or start + sum(lengths) != len(content):
+        raise invalid(f"tensor_content does not hold {count} strings")
+    ends = itertools.accumulate(lengths, initial=start)
+    return strings([content[begin:end] for begin, end in itertools.pairwise(ends)])
 
 
 def _typed_values(proto: pb.TensorProto, dtype: np.dtype[Any]) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from nightgate_core.data.rows import join, row_count, take
 from nightgate_core.data.schema import CLASS_OUTPUT, PROBABILITIES_OUTPUT, Schema
 from nightgate_core.data.tensors import Tensors, strings
-from nightgate_core.errors import invalid
+from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.model import Model, Signature
 from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
@@ -39,7 +39,10 @@ class Endpoint:
 
     def __init__(self, signature: Signature, sizes: BatchSizes) -> None:
         self.signature = self._runner = signature
-        self.merges, self.max_rows, self._sizes = sizes.merges, sizes.max_rows, sizes.allowed
+        self.merges = sizes.merges and not signature.has_parts
+        self.max_rows, self._sizes = sizes.max_rows, sizes.allowed
+        # Whether the time of a run follows from the size of its inputs.
+        self.has_steady_cost = signature.has_steady_cost
 
     def check_names(self, given: Collection[str], *, extras_allowed: bool) -> frozenset[str]:
         """Raises if an input is missing. Returns the names that the model does not take."""
@@ -76,7 +79,23 @@ class Endpoint:
                 parts.append(part)
             else:
                 return join(parts)
-        return feed.run(self._runner, wanted)
+        try:
+            return feed.run(self._runner, wanted)
+        except StatusError as error:
+            raise self._explained(error, feed) from None
+
+    def _explained(self, error: StatusError, feed: Feed) -> StatusError:
+        """Declared shapes are not enforced, but a wrong rank often explains a failure."""
+        if error.code == Code.INVALID_ARGUMENT:
+            for name, array in feed.inputs().items():
+                if (shape := self.signature.inputs[name].shape) is None or len(shape) == array.ndim:
+                    continue
+                declared = list(shape) if shape else 'one value, which in JSON needs "inputs"'
+                return invalid(
+                    f"Input {name!r} has shape {list(array.shape)}, and the model declares "
+                    f"{declared}. TensorFlow says: {error}"
+                )
+        return error
 
     def _run_padded(self, feed: Feed, wanted: Sequence[str]) -> Tensors | None:
         """None if the outputs turn out not to have an entry for each row."""
@@ -111,6 +130,7 @@ class TableEndpoint(Endpoint):
         self, model: Model, schema: Schema, values: TableValues, sizes: BatchSizes
     ) -> None:
         super().__init__(model.signature(), sizes)
+        self.has_steady_cost = True
         self.values, self.packing = values, Packing(schema)
         self._runner = model.signature(PACKED_SIGNATURE)
         self._classes = strings([name.encode() for name in schema.classes])

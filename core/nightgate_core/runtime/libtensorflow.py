@@ -24,18 +24,24 @@ from nightgate_core.runtime.string_records import (
     RECORD,
     RECORD_BYTES,
     are_inline,
+    inline_record,
     plain_strings,
     record_value,
     records_of,
+    view_record,
 )
 from nightgate_proto.tensor_pb2 import DT_STRING
 
 
 class Output(ctypes.Structure):
+    """`TF_Output`: one tensor of a graph."""
+
     _fields_ = (("operation", c_void_p), ("index", c_int))
 
 
 class Buffer(ctypes.Structure):
+    """`TF_Buffer`: bytes that TensorFlow owns."""
+
     _fields_ = (("data", c_void_p), ("length", c_size_t), ("deallocator", c_void_p))
 
 
@@ -60,6 +66,10 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "NumDims": (c_int, _P),
     "Dim": (c_int64, _P, c_int),
     "TensorData": (_P, _P),
+    "OperationOutputType": (c_int, Output),
+    "OperationNumOutputs": (c_int, _P),
+    "StringInit": (None, _P),
+    "StringAssignView": (None, _P, c_char_p, c_size_t),
     "StringCopy": (None, _P, c_char_p, c_size_t),
     "StringDealloc": (None, _P),
     "StringGetDataPointer": (_P, _P),
@@ -69,6 +79,7 @@ _QUICK: dict[str, tuple[Any, ...]] = {
 _SLOW: dict[str, tuple[Any, ...]] = {
     "LoadSessionFromSavedModel": (_P, _P, _P, c_char_p, _P, c_int, _P, _P, _P),
     "SessionRun": (None, _P, _P, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
+    "LoadLibrary": (_P, c_char_p, _P),
     "CloseSession": (None, _P, _P),
     "DeleteSession": (None, _P, _P),
     "DeleteGraph": (None, _P),
@@ -78,17 +89,20 @@ _ALIGNMENT = 64
 _FED_TYPES = TYPE_CODES | {RECORD: DT_STRING}
 
 
-@functools.cache
-def api() -> SimpleNamespace:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # oneDNN doubles the time of small calls.
+def _library_path(part: str) -> str:
     package = importlib.util.find_spec("tensorflow")
     if package is None or package.origin is None:
         raise NightgateError("TensorFlow is not installed. Reinstall nightgate.")
     suffix = "2.dylib" if sys.platform == "darwin" else "so.2"
-    folder = Path(package.origin).parent
-    for part in ("framework", "cc"):
-        path = str(folder / f"libtensorflow_{part}.{suffix}")
+    return str(Path(package.origin).parent / f"libtensorflow_{part}.{suffix}")
+
+
+@functools.cache
+def api() -> SimpleNamespace:
+    """The C functions, without their `TF_` prefix. The first call opens the library."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # oneDNN doubles the time of small calls.
+    for path in map(_library_path, ("framework", "cc")):
         # ctypes would bind every symbol at once, holding the GIL, which takes half as long again.
         ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)
     functions = SimpleNamespace()
@@ -97,7 +111,32 @@ def api() -> SimpleNamespace:
             function = getattr(library, f"TF_{name}")
             function.restype, function.argtypes = result, arguments
             setattr(functions, name, function)
+    check_string_layout(functions)
     return functions
+
+
+def check_string_layout(tf: SimpleNamespace) -> None:
+    """Raises unless TensorFlow lays strings out as `string_records` does, byte for byte."""
+    memory = ctypes.create_string_buffer(b"\xff" * 2 * RECORD_BYTES)
+    tf.StringInit(memory)
+    is_same = memory.raw[: RECORD_BYTES + 1] == bytes(RECORD_BYTES) + b"\xff"
+    # The longest string that fits in a record, and the shortest that does not.
+    short, long = b"i" * 22, b"v" * 23
+    tf.StringCopy(memory, short, len(short))
+    is_same = is_same and memory.raw[:RECORD_BYTES] == inline_record(short)
+    tf.StringInit(memory)
+    tf.StringAssignView(memory, long, len(long))
+    is_same = is_same and memory.raw[:RECORD_BYTES] == view_record(long)
+    if not is_same:
+        raise NightgateError(
+            "This TensorFlow stores strings in a way that nightgate does not know. "
+            "Install the version that nightgate asks for."
+        )
+
+
+def share_symbols() -> None:
+    """An op library finds TensorFlow's symbols only if they are global."""
+    ctypes.CDLL(None).dlopen(os.fsencode(_library_path("framework")), os.RTLD_LAZY | os.RTLD_GLOBAL)
 
 
 def raise_for(status: int) -> None:

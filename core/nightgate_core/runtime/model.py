@@ -16,19 +16,26 @@ from nightgate_core.data.saved_model import DEFAULT_SIGNATURE, TensorSpec, read_
 from nightgate_core.data.schema import GRAPH_FILE
 from nightgate_core.data.tensors import Array, Tensors, from_proto
 from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_core.runtime import custom_ops
+from nightgate_core.runtime.graph_cost import has_steady_cost
 from nightgate_core.runtime.libtensorflow import Output, api, from_tensor, raise_for, to_tensor
 from nightgate_proto import saved_model_pb2 as pb
 from nightgate_proto.tensor_pb2 import DT_BOOL
 
 _CLUSTER_PLACEMENT = re.compile(r"/(job|replica|task):[^/]*")
+_SPARSE_PARTS = ("indices", "values", "dense_shape")
+_RAGGED = 3  # In TensorFlow's TypeSpecProto.
 
 
 @dataclass(frozen=True)
 class RuntimeOptions:
+    """Which graph of a SavedModel to load, and what TensorFlow may use to run it."""
+
     tags: tuple[str, ...] = ("serve",)
     intra_op_threads: int = 1
     inter_op_threads: int = -1  # Ops run on the calling thread, which saves a hand-off each.
     gpu_memory_fraction: float = 0.0
+    op_libraries: tuple[Path, ...] = ()
 
     def session_config(self) -> bytes:
         return pb.SessionConfig(
@@ -57,26 +64,60 @@ class _Session:
             )
             weakref.finalize(self, _close, self.handle, self.graph).atexit = False
             raise_for(status)
-            meta_graph = ctypes.string_at(buffer.contents.data, buffer.contents.length)
+            content = ctypes.string_at(buffer.contents.data, buffer.contents.length)
         finally:
             tf.DeleteBuffer(buffer)
             tf.DeleteSessionOptions(settings)
             tf.DeleteStatus(status)
+        meta_graph = pb.MetaGraphDef.FromString(content)
+        self.has_steady_cost = has_steady_cost(meta_graph.graph_def)
         # Copied, because a view would keep the whole parsed graph in memory.
         self.signature_defs = {
             name: pb.SignatureDef.FromString(definition.SerializeToString())
-            for name, definition in pb.MetaGraphDef.FromString(meta_graph).signature_def.items()
+            for name, definition in meta_graph.signature_def.items()
         }
 
-    def endpoints(self, infos: Mapping[str, pb.TensorInfo], aliases: Sequence[str]) -> object:
-        found = (Output * len(aliases))()
-        for slot, alias in zip(found, aliases, strict=True):
-            operation, _, index = infos[alias].name.partition(":")
-            slot.operation = api().GraphOperationByName(self.graph, operation.encode())
-            slot.index = int(index or 0)
-            if not slot.operation:
-                raise invalid(f"{alias!r} is not a dense tensor of this model's graph.")
-        return found
+    def find(self, info: pb.TensorInfo) -> Output | None:
+        tf, (name, _, index) = api(), info.name.partition(":")
+        operation = tf.GraphOperationByName(self.graph, name.encode())
+        number = int(index) if index.isdecimal() else 0
+        is_there = operation and number < tf.OperationNumOutputs(operation)
+        return Output(operation, number) if is_there else None
+
+    def specs(self, infos: Mapping[str, pb.TensorInfo]) -> dict[str, TensorSpec]:
+        """Some exporters declare the wrong type, so it is taken from the graph itself."""
+        specs = {}
+        for alias, info in sorted(infos.items()):
+            found = self.find(info)
+            dtype = api().OperationOutputType(found) if found else info.dtype
+            specs[alias] = TensorSpec.of(pb.TensorInfo(dtype=dtype, tensor_shape=info.tensor_shape))
+        return specs
+
+    def tensors(self, infos: Mapping[str, pb.TensorInfo], aliases: Sequence[str]) -> object:
+        found = {alias: self.find(infos[alias]) for alias in aliases}
+        if absent := [alias for alias, output in found.items() if output is None]:
+            raise invalid(f"{absent[0]!r} is not a tensor of this model's graph.")
+        return (Output * len(found))(*filter(None, found.values()))
+
+
+def _dense_parts(infos: Mapping[str, pb.TensorInfo]) -> dict[str, pb.TensorInfo]:
+    """A sparse or ragged tensor becomes the dense ones that it is made of, such as `y.values`."""
+    dense = {}
+    for alias, info in infos.items():
+        if info.HasField("coo_sparse"):
+            for part in _SPARSE_PARTS:
+                name = getattr(info.coo_sparse, f"{part}_tensor_name")
+                unknown = {"unknown_rank": True}
+                dense[f"{alias}.{part}"] = pb.TensorInfo(name=name, tensor_shape=unknown)
+        elif info.HasField("composite_tensor"):
+            parts = info.composite_tensor.components
+            names = list(map(str, range(len(parts))))
+            if info.composite_tensor.type_spec.type_spec_class == _RAGGED:
+                names = ["values", "row_splits", *(f"row_splits_{n}" for n in names[1:])]
+            dense |= {f"{alias}.{name}": part for name, part in zip(names, parts, strict=False)}
+        else:
+            dense[alias] = info
+    return dense
 
 
 def _close(session: int | None, graph: int) -> None:
@@ -95,8 +136,13 @@ class Signature:
     def __init__(self, session: _Session, name: str) -> None:
         self.name = name
         self.definition = definition = session.signature_defs[name]
-        self.inputs = {k: TensorSpec.of(v) for k, v in sorted(definition.inputs.items())}
-        self.outputs = {k: TensorSpec.of(v) for k, v in sorted(definition.outputs.items())}
+        self._inputs, self._outputs = map(_dense_parts, (definition.inputs, definition.outputs))
+        self.inputs, self.outputs = session.specs(self._inputs), session.specs(self._outputs)
+        # Whether some tensor is a part of a sparse or ragged one, and so is not made of rows.
+        self.has_parts = any(
+            not info.name for info in (*definition.inputs.values(), *definition.outputs.values())
+        )
+        self.has_steady_cost = session.has_steady_cost
         self.defaults = {k: from_proto(v) for k, v in definition.defaults.items()}
         self._session = session
         self._feeds: object = None
@@ -118,11 +164,11 @@ class Signature:
 
     def run(self, inputs: Mapping[str, Array], wanted: Sequence[str] = ()) -> Tensors:
         """Computes the `wanted` outputs, or all. Declared shapes are not enforced."""
-        tf, session, definition = api(), self._session, self.definition
+        tf, session = api(), self._session
         names = tuple(wanted or self.outputs)
         if (fetches := self._fetches.get(names)) is None:
-            self._feeds = session.endpoints(definition.inputs, list(self.inputs))
-            fetches = self._fetches[names] = session.endpoints(definition.outputs, names)
+            self._feeds = session.tensors(self._inputs, list(self.inputs))
+            fetches = self._fetches[names] = session.tensors(self._outputs, names)
         fed = (ctypes.c_void_p * len(self.inputs))()
         fetched = (ctypes.c_void_p * len(names))()
         status = tf.NewStatus()
@@ -142,8 +188,10 @@ class Signature:
 
 
 class Model:
+    """A loaded SavedModel. Most code wants `open_adapter`, which also knows what it means."""
+
     def __init__(self, path: Path, options: RuntimeOptions | None = None) -> None:
-        session = _open(path, options or RuntimeOptions())
+        session = _open_with_ops(path, options or RuntimeOptions())
         self.signature_defs = session.signature_defs
         self.signatures = {
             name: Signature(session, name)
@@ -158,6 +206,23 @@ class Model:
                 f"The model has no signature {name!r}. It has: {', '.join(self.signatures)}.",
             )
         return self.signatures[name]
+
+
+def _open_with_ops(path: Path, options: RuntimeOptions) -> _Session:
+    """TF Text's libraries take time and memory, so they are loaded only once an op is missed."""
+    for library in options.op_libraries:
+        custom_ops.load_library(library)
+    try:
+        try:
+            return _open(path, options)
+        except StatusError as error:
+            if not (custom_ops.missing_op(error) and custom_ops.load_text_ops()):
+                raise
+        return _open(path, options)
+    except StatusError as error:
+        if op := custom_ops.missing_op(error):
+            raise custom_ops.explain_missing(error, op) from error
+        raise
 
 
 def _open(path: Path, options: RuntimeOptions) -> _Session:

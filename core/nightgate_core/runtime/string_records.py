@@ -1,4 +1,7 @@
-"""Strings as they lie in TensorFlow's memory, made without a call to it for each."""
+"""Builds strings in TensorFlow's own memory layout, which saves a C call for each one.
+
+The layout is not part of the C API, so `libtensorflow` checks it when it opens the library.
+"""
 
 import ctypes
 import struct
@@ -23,6 +26,15 @@ _MAX_CACHED_RECORDS = 50_000
 _MANY = 500  # From here on, NumPy's fixed cost pays.
 
 
+def inline_record(data: bytes) -> bytes:
+    return struct.pack("B23s", len(data) << 2, data)
+
+
+def view_record(data: bytes) -> bytes:
+    """It points into `data`, which must be kept alive."""
+    return _VIEW_RECORD.pack(len(data) << 2 | _VIEW, ctypes.cast(c_char_p(data), c_void_p).value)
+
+
 class _Records(dict[str | bytes, bytes]):
     """Ready-made records. A string that needs memory of its own has none."""
 
@@ -33,13 +45,11 @@ class _Records(dict[str | bytes, bytes]):
     def __missing__(self, value: str | bytes) -> bytes:
         data = as_bytes(value)
         if len(data) <= _INLINE_BYTES:
-            record = struct.pack("B23s", len(data) << 2, data)
+            record = inline_record(data)
         elif data in self._viewed:
             record = self._viewed[data]
         elif len(data) <= _MAX_VIEWED_BYTES and len(self._viewed) < _MAX_VIEWED_STRINGS:
-            address = ctypes.cast(c_char_p(data), c_void_p).value
-            view = _VIEW_RECORD.pack(len(data) << 2 | _VIEW, address)
-            record = self._viewed.setdefault(data, view)
+            record = self._viewed.setdefault(data, view_record(data))
         else:
             return b""
         if len(self) >= _MAX_CACHED_RECORDS:
@@ -49,7 +59,7 @@ class _Records(dict[str | bytes, bytes]):
 
 
 class _Values(dict[bytes, bytes]):
-    """By their inline records, or by our own views. Class names come back again and again."""
+    """Strings by their records. It pays because the same class names recur in every answer."""
 
     def __missing__(self, record: bytes) -> bytes:
         if len(self) >= _MAX_CACHED_RECORDS:

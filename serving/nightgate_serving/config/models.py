@@ -15,6 +15,8 @@ from nightgate_serving.config.upstream_files import read_message
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """One model to serve: where its versions are, and which of them are wanted."""
+
     name: str
     base: Path
     latest: int | None = 1  # How many of the newest sound versions to serve. None is all.

@@ -11,6 +11,8 @@ BACKLOG = 4096  # Connections that the kernel holds until a worker accepts them.
 
 @dataclass(frozen=True)
 class Batching:
+    """How requests to one signature are merged into batches."""
+
     enabled: bool = False  # For other trainers' models. Our own exports are always merged.
     per_model: bool = False
     max_rows: int = 1000
@@ -19,7 +21,7 @@ class Batching:
 
 @dataclass(frozen=True)
 class Tls:
-    """PEM text. With `client_ca`, clients must present a certificate that it signed."""
+    """A certificate and its key, as PEM. With `client_ca`, clients need one that it signed."""
 
     certificate: bytes
     key: bytes = field(repr=False)
@@ -27,7 +29,17 @@ class Tls:
 
 
 @dataclass(frozen=True)
+class Secrets:
+    """What the token and TLS files held when they were last read."""
+
+    tokens: tuple[bytes, ...] = field(default=(), repr=False)
+    tls: Tls | None = None
+
+
+@dataclass(frozen=True)
 class Settings:
+    """The defaults here are the flags' defaults. `flags.py` says what each field is for."""
+
     # Where the models are: exactly one of these three.
     path: Path | None = None
     model_base_path: Path | None = None
@@ -42,9 +54,10 @@ class Settings:
     http_port: int = 8501
     grpc_socket_path: str | None = None
     grpc_options: tuple[tuple[str, str | int], ...] = ()
-    grpc_tls: Tls | None = None
+    ssl_config_file: Path | None = None
     http_tls_files: tuple[Path, Path, Path | None] | None = None
-    token: str | None = field(default=None, repr=False)
+    token_file: Path | None = None
+    secrets: Secrets = Secrets()  # As they were at start-up. A worker's `Access` has the latest.
     cors: bool = False
     metrics_path: str | None = None  # Beside /metrics.
 
@@ -54,6 +67,7 @@ class Settings:
     intra_op_threads: int = 1
     inter_op_threads: int = -1
     gpu_memory_fraction: float = 0
+    op_libraries: tuple[Path, ...] = ()
     warmup_iterations: int = 1
     max_load_retries: int | None = None
     max_retry_seconds: float = 30
@@ -64,6 +78,7 @@ class Settings:
 
     max_request_bytes: int = 64 * MEBIBYTE
     max_tensor_bytes: int = 256 * MEBIBYTE
+    max_unsent_bytes: int = 256 * MEBIBYTE
     max_header_bytes: int = 32 << 10
     max_connections: int = 4096
     max_queue: int = 1024
@@ -82,7 +97,7 @@ class Settings:
 
     @property
     def max_waiting_bytes(self) -> int:
-        """Of requests that are still arriving at one worker, or are queued for one model."""
+        """The most that one worker holds of requests that are arriving, queued or running."""
         return 8 * self.max_request_bytes
 
     @property

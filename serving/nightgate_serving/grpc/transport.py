@@ -11,19 +11,24 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import grpc
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
 from nightgate_core.errors import Code, NightgateError, StatusError
 from nightgate_serving.config.settings import Tls
+from nightgate_serving.inference.buffers import SMALL_BYTES, Buffers
+from nightgate_serving.inference.call import Call
 from nightgate_serving.statuses import message_of
 
 Event = Any
 
 _AWAITED_CALLS = 16
 _MAX_UNCLAIMED_CALLS = 3000
-_TURN_SECONDS = 0.004  # Then HTTP callers and the lanes have their turn.
-_LAST_CALL_SECONDS = 0.1
-# By default the core cancels calls at random from 1,000 on, before a lane can say that it is full.
+_TURN_SECONDS = 0.004  # Then HTTP callers and the queues have their turn.
+_LAST_CALL_SECONDS = 0.1  # For a call that is already on the wire when draining starts.
+_NO_DEADLINE_SECONDS = 1e8  # The core gives a call that has no deadline one in the far future.
+_MAX_REQUEST_ID_LENGTH = 200
+# By default the core cancels calls at random from 1,000 on, before a queue can say that it is full.
 _BACKLOG = {
     "grpc.server.max_pending_requests": _MAX_UNCLAIMED_CALLS,
     "grpc.server.max_pending_requests_hard_limit": _MAX_UNCLAIMED_CALLS,
@@ -31,15 +36,47 @@ _BACKLOG = {
 
 
 class Exchange:
-    """One call. It may have one `receive` and one `send` under way at a time."""
+    """One gRPC call. It may have one `receive` and one `send` under way at a time."""
 
-    __slots__ = ("_call", "_has_begun", "_is_watched", "deadline", "metadata")
+    __slots__ = (
+        "_buffers",
+        "_call",
+        "_has_begun",
+        "_is_watched",
+        "_metadata",
+        "_sending",
+        "deadline",
+        "states_deadline",
+    )
 
-    def __init__(self, arrival: Event) -> None:
-        self.metadata: dict[str, str] = dict(arrival.invocation_metadata)
-        self.deadline: float = arrival.call_details.deadline - time.time() + time.monotonic()
-        self._call = arrival.call
+    def __init__(self, arrival: Event, buffers: Buffers) -> None:
+        seconds = arrival.call_details.deadline - time.time()
+        self.deadline: float = time.monotonic() + seconds
+        self.states_deadline: bool = seconds < _NO_DEADLINE_SECONDS
+        self._metadata: dict[str, str] = dict(arrival.invocation_metadata)
+        self._call, self._buffers = arrival.call, buffers
+        self._sending: Any = None  # The call, while a large answer to it is on its way.
         self._has_begun = self._is_watched = False
+
+    @property
+    def request_id(self) -> str:
+        """The caller's own, if it gave one that can be sent back."""
+        given = self._metadata.get("x-request-id")
+        return (
+            given[:_MAX_REQUEST_ID_LENGTH]
+            if given and given.isascii() and given.isprintable()
+            else ""
+        )
+
+    def header(self, name: str) -> str:
+        return self._metadata.get(name, "")
+
+    def respond(self, call: Call) -> None:
+        self.finish(call.outcome, call.request_id)
+
+    def drop(self) -> None:
+        if call := self._call or self._sending:
+            call.cancel(Code.UNAVAILABLE, b"The caller did not read its answers.")
 
     def receive(self, then: Callable[[bytes | None], object]) -> None:
         """`then` gets None if no more messages will come."""
@@ -67,8 +104,15 @@ class Exchange:
         operations.append(cygrpc.SendStatusFromServerOperation(trailers, code, details, 0))
         if not self._is_watched:  # The core cancels a call that is dropped with this undone.
             operations.append(cygrpc.ReceiveCloseOnServerOperation(0))
-        self._start(operations, _ignore)
+        if self._call and isinstance(outcome, bytes) and len(outcome) > SMALL_BYTES:
+            self._sending = self._call
+            self._buffers.hold_answer(self, len(outcome))
+        self._start(operations, self._sent if self._sending else _ignore)
         self._call = None  # A drain waits until every call has been let go.
+
+    def _sent(self, _: Event) -> None:
+        self._sending = None
+        self._buffers.hold_answer(self, 0)
 
     def _opening(self) -> list[Any]:
         if self._has_begun:
@@ -89,8 +133,12 @@ Method = Callable[[Exchange], None]
 
 
 class Transport:
-    def __init__(self, methods: Mapping[str, Method], options: Mapping[str, str | int]) -> None:
-        """`methods` are keyed by their paths."""
+    """A gRPC server. `methods` are keyed by their paths, and are called on the event loop."""
+
+    def __init__(
+        self, methods: Mapping[str, Method], options: Mapping[str, str | int], buffers: Buffers
+    ) -> None:
+        self._buffers = buffers
         self._methods = {path.encode(): method for path, method in methods.items()}
         self._loop = asyncio.get_running_loop()
         self._events = cygrpc.CompletionQueue()
@@ -99,11 +147,21 @@ class Transport:
         self._lulls: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_draining = False
 
-    def listen(self, address: str, tls: Tls | None) -> None:
-        credentials = None
-        if tls:
-            pairs = [cygrpc.SslPemKeyCertPair(tls.key, tls.certificate)]
-            credentials = cygrpc.server_credentials_ssl(tls.client_ca, pairs, bool(tls.client_ca))
+    def listen(self, address: str, current_tls: Callable[[], Tls | None]) -> None:
+        """`current_tls` is asked again for each new connection, on one of gRPC's threads."""
+        credentials, used = None, current_tls()
+
+        def renewed() -> Any:
+            nonlocal used
+            if (tls := current_tls()) is None or tls == used:
+                return None
+            return _certificates(used := tls)
+
+        if used:
+            dynamic: Any = grpc.dynamic_ssl_server_credentials(
+                _certificates(used), renewed, bool(used.client_ca)
+            )
+            credentials = dynamic._credentials
         if not self._server.add_http2_port(address.encode(), credentials):
             raise NightgateError(f"gRPC cannot listen on {address}.")
 
@@ -131,7 +189,8 @@ class Transport:
     def _arrived(self, arrival: Event) -> None:
         self._await_call()
         if arrival.success:
-            self._methods.get(arrival.call_details.method, _unimplemented)(Exchange(arrival))
+            method = self._methods.get(arrival.call_details.method, _unimplemented)
+            method(Exchange(arrival, self._buffers))
 
     def _wait_out_lulls(self) -> None:
         """The queue has nothing that the loop could wait on, so a thread does, only while idle."""
@@ -145,7 +204,7 @@ class Transport:
             event.tag(event)
             while time.monotonic() < end and (event := self._events.poll(0)).tag:
                 event.tag(event)
-        finally:  # After the lanes have run what came, whose answers bring more events.
+        finally:  # After the queues have run what came, whose answers bring more events.
             self._loop.call_soon(self._look_again)
 
     def _look_again(self) -> None:
@@ -153,6 +212,10 @@ class Transport:
             self._dispatch(event)
         else:
             self._lulls.put(None)
+
+
+def _certificates(tls: Tls) -> Any:
+    return grpc.ssl_server_certificate_configuration([(tls.key, tls.certificate)], tls.client_ca)
 
 
 def _unimplemented(exchange: Exchange) -> None:

@@ -11,6 +11,8 @@ from nightgate_serving.statuses import too_large
 
 
 class ChunkedBody:
+    """Collects a chunked body as it arrives."""
+
     def __init__(self, max_bytes: int) -> None:
         self.content = bytearray()
         self.is_complete = False

@@ -4,43 +4,32 @@ A client sends the same head again and again, and looking it up costs a tenth of
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, cast
-from urllib.parse import unquote_to_bytes
+from typing import cast
 
 import httptools
 
 from nightgate_core.errors import Code, StatusError, invalid
-from nightgate_serving.access import is_authorised, unauthenticated
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.statuses import HttpError, too_large
 
-Verb = Literal["predict", "classify", "regress"]
-
 END_OF_HEAD = b"\r\n\r\n"
-OPEN_PATHS = (b"/healthz", b"/readyz")
 _MAX_REMEMBERED_HEADS, _MAX_REMEMBERED_BYTES = 4096, 2048
-_MODEL_PATH = re.compile(
-    rb"/v1/models/([^/:]+)(?:/versions/([0-9]{1,19})|/labels/([^/:]+))?"
-    rb"(?::(predict|classify|regress)|/(metadata|sanity))?/?"
-)
+# Any other Content-Encoding is a mistake, such as "UTF-8", which TensorFlow Serving ignores too.
+_OTHER_COMPRESSIONS = re.compile(rb"\b(?:br|compress|deflate|gzip|lz4|snappy|zstd)\b")
 _REQUEST_ID = re.compile(rb"[\x21-\x7e]{1,200}")
-
-
-class Target(NamedTuple):
-    model: str
-    version: int | None
-    label: str | None
-    action: str  # A verb, "metadata", "sanity" or "status".
 
 
 @dataclass(slots=True)
 class Head:
+    """A request's line and headers. One object serves every request with the same bytes."""
+
+    line: bytes  # The method and the path, by which a route is found.
     method: bytes
     path: bytes
     query: bytes
     headers: dict[bytes, bytes]
-    target: Target | None  # None unless it is a call for inference.
     length: int | None  # None if the body is chunked.
     is_gzipped: bool
     expects_continue: bool
@@ -51,18 +40,8 @@ class Head:
     usual_length: int = -1  # The body's length, if the request needs no special handling.
 
 
-def target_of(path: bytes) -> Target | None:
-    if not (match := _MODEL_PATH.fullmatch(path)):
-        return None
-    name, version, label, verb, page = (
-        None if part is None else unquote_to_bytes(part).decode(errors="replace")
-        for part in match.groups()
-    )
-    return Target(name or "", int(version) if version else None, label, verb or page or "status")
-
-
 class HeadParser:
-    """Feed it the bytes of one head and nothing after them."""
+    """Collects what llhttp finds. Feed it the bytes of one head and nothing after them."""
 
     def __init__(self) -> None:
         self.url = b""
@@ -94,11 +73,11 @@ class HeadParser:
         self.keeps_alive = parser.should_keep_alive()
 
 
-class Heads(dict[bytes, Head]):
-    """By their bytes, without the empty line at the end."""
+class HeadCache(dict[bytes, Head]):
+    """Parsed heads by their bytes, without the empty line at the end."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, check_token: Callable[[Head], StatusError | None]):
+        self._settings, self._check_token = settings, check_token
 
     def parse(self, raw: bytes) -> Head:
         if head := self.get(raw):
@@ -130,16 +109,13 @@ class Heads(dict[bytes, Head]):
         if is_old and parsed.keeps_alive:
             reply_headers += b"Connection: keep-alive\r\n"
         path = url.path or b"/"
-        target = target_of(path) if parsed.method == b"POST" else None
         encoding = headers.get(b"content-encoding", b"identity").lower()
         head = Head(
+            line=b"%b %b" % (parsed.method, path),
             method=parsed.method,
             path=path,
             query=url.query or b"",
             headers=headers,
-            target=target
-            if target and target.action in ("predict", "classify", "regress")
-            else None,
             length=length,
             is_gzipped=encoding in (b"gzip", b"x-gzip"),
             expects_continue=not is_old and headers.get(b"expect", b"").lower() == b"100-continue",
@@ -154,14 +130,11 @@ class Heads(dict[bytes, Head]):
         return head
 
     def _refusal(self, head: Head, encoding: bytes) -> StatusError | None:
-        # A browser sends no credentials with the OPTIONS request that comes before a call.
-        is_open = head.path in OPEN_PATHS or head.method == b"OPTIONS"
-        credentials = head.headers.get(b"authorization", b"")
-        if not is_open and not is_authorised(self._settings.token, credentials):
-            return unauthenticated()
+        if refusal := self._check_token(head):
+            return refusal
         limit = self._settings.max_request_bytes
         if head.length and head.length > limit:
             return too_large("The body", head.length, limit, "--max-request-bytes")
-        if encoding not in (b"identity", b"") and not head.is_gzipped:
+        if _OTHER_COMPRESSIONS.search(encoding) and not head.is_gzipped:
             return HttpError(415, Code.INVALID_ARGUMENT, "The only Content-Encoding is gzip.")
         return None

@@ -1,60 +1,81 @@
-"""Runs a WSGI application on threads, for requests that the event loop received."""
+"""Runs a WSGI application (PEP 3333) on threads, for requests that the event loop received."""
 
 import asyncio
 import io
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 from urllib.parse import unquote_to_bytes
-from wsgiref.types import WSGIApplication
+from wsgiref.types import WSGIApplication, WSGIEnvironment
 
-from werkzeug.test import run_wsgi_app
-
-from nightgate_serving.http.connection import Connection
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.http.bodies import gunzip
 from nightgate_serving.http.heads import Head
-from nightgate_serving.statuses import as_status
+from nightgate_serving.http.routes import Handler, Parameters, Reply
+from nightgate_serving.inference.call import Call
 
-RAW_PATH = "nightgate.raw_path"
-_THREADS = 8
+# The body reaches the application whole and unpacked, so these no longer describe it.
+_FRAMING = (b"content-length", b"content-encoding", b"transfer-encoding")
 
 
-class WsgiRoutes:
-    def __init__(self, application: WSGIApplication) -> None:
-        self._application = application
-        self._threads = ThreadPoolExecutor(_THREADS)
-        self._probes = ThreadPoolExecutor(1)  # Slow pages must not delay a health check.
+class WsgiBridge:
+    """Use `bind` as a route's. Each bridge has threads of its own, so none holds up another."""
 
-    def handle(self, connection: Connection, head: Head, *, is_probe: bool) -> None:
-        def reply(done: "asyncio.Future[tuple[bytes, bytes, bytes]]") -> None:
-            if error := done.exception():
-                connection.reply_error(as_status(error))
-            else:
-                connection.reply(*done.result())
+    def __init__(self, application: WSGIApplication, settings: Settings, threads: int) -> None:
+        self._application, self._settings = application, settings
+        self._threads = ThreadPoolExecutor(threads)
 
-        threads = self._probes if is_probe else self._threads
-        asyncio.get_running_loop().run_in_executor(threads, self._run, head).add_done_callback(
-            reply
-        )
+    def bind(self, _: Parameters) -> Handler:
+        return Handler(self._handle)
 
-    def _run(self, head: Head) -> tuple[bytes, bytes, bytes]:
-        environ: dict[str, Any] = {
+    def _handle(self, call: Call, head: Head, body: bytes) -> None:
+        call.answer_later(asyncio.wrap_future(self._threads.submit(self._run, head, body)))
+
+    def _run(self, head: Head, body: bytes) -> Reply:
+        content, opening = io.BytesIO(), [b"", b""]
+
+        def start_response(
+            status: str, headers: list[tuple[str, str]], *_: object
+        ) -> Callable[[bytes], object]:
+            # Nothing is sent until the application returns, so a later call may replace this one.
+            lines = "".join(f"{k}: {v}\r\n" for k, v in headers if k.lower() != "content-length")
+            opening[:] = status.encode("latin-1"), lines.encode("latin-1")
+            return content.write
+
+        parts = self._application(self._environment(head, body), start_response)
+        try:
+            content.writelines(parts)
+        finally:
+            if hasattr(parts, "close"):
+                parts.close()
+        return Reply(opening[0], opening[1], content.getvalue())
+
+    def _environment(self, head: Head, body: bytes) -> WSGIEnvironment:
+        settings = self._settings
+        body = gunzip(body, settings.max_request_bytes) if head.is_gzipped else body
+        environment: WSGIEnvironment = {
             "HTTP_" + name.decode().upper().replace("-", "_"): value.decode("latin-1")
             for name, value in head.headers.items()
+            # With an underscore, one header could pass itself off as another.
+            if name not in _FRAMING and b"_" not in name
         }
-        environ |= {
+        environment.pop("HTTP_CONTENT_TYPE", None)
+        return environment | {
             # The connection leaves the body out of the answer to a HEAD, and needs its length.
             "REQUEST_METHOD": "GET" if head.method == b"HEAD" else head.method.decode(),
             "SCRIPT_NAME": "",
             "PATH_INFO": unquote_to_bytes(head.path).decode("latin-1"),
             "QUERY_STRING": head.query.decode("latin-1"),
-            "SERVER_NAME": "localhost",
-            "SERVER_PORT": "80",
+            "CONTENT_TYPE": head.headers.get(b"content-type", b"").decode("latin-1"),
+            "CONTENT_LENGTH": str(len(body)),
+            "SERVER_NAME": settings.host,
+            "SERVER_PORT": str(settings.http_port),
             "SERVER_PROTOCOL": "HTTP/1.1",
-            "wsgi.url_scheme": "http",
-            "wsgi.input": io.BytesIO(),  # None of these routes takes a body.
+            "wsgi.version": (1, 0),
+            "wsgi.url_scheme": "https" if settings.http_tls_files else "http",
+            "wsgi.input": io.BytesIO(body),
             "wsgi.errors": sys.stderr,
-            RAW_PATH: head.path,
+            "wsgi.multithread": True,
+            "wsgi.multiprocess": True,
+            "wsgi.run_once": False,
         }
-        parts, status, headers = run_wsgi_app(self._application, environ, buffered=True)
-        lines = "".join(f"{k}: {v}\r\n" for k, v in headers if k.lower() != "content-length")
-        return status.encode(), lines.encode("latin-1"), b"".join(parts)

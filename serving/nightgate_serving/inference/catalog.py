@@ -9,19 +9,19 @@ from pathlib import Path
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.runtime.libtensorflow import api
-from nightgate_serving.inference.batch_queue import BatchQueue, WorkerContext
-from nightgate_serving.inference.decoding import Decoders
-from nightgate_serving.inference.requests import Method, example_signature
+from nightgate_serving.inference.batch_queue import BatchQueue
+from nightgate_serving.inference.call import Call, Source
+from nightgate_serving.inference.context import WorkerContext
 from nightgate_serving.inference.servable import Servable
 from nightgate_serving.ipc.messages import Observation, Route, VersionStatus
 from nightgate_serving.monitoring.observer import Observer
-from nightgate_serving.telemetry.meters import UPSTREAM, Meter
+from nightgate_serving.telemetry.meters import UPSTREAM
 
-_RETIRE_SECONDS = 0.5
+_RETIRE_SECONDS = 0.5  # For the calls in hand on an outgoing version to be observed.
 
 
 class Served:
-    """A version under a model's name."""
+    """One version under a model's name, with a queue for each signature that has been called."""
 
     def __init__(
         self, name: str, version: int, servable: Servable, observed: bool, shared: WorkerContext
@@ -43,35 +43,37 @@ class Served:
                     adapter.output_columns,
                     has_independent_rows=adapter.has_independent_rows,
                 )
-            self.batch_queues[signature] = BatchQueue(
-                self.name, self.version, endpoint, observer, self._shared
+            rows, ignored = (
+                self._shared.counters.counter(f"nightgate_{what}_total", model=self.name)
+                for what in ("rows", "ignored_fields")
             )
+            source = Source(self.name, self.version, signature, observer, rows, ignored)
+            self.batch_queues[signature] = BatchQueue(source, endpoint, self._shared)
         return self.batch_queues[signature]
 
-    def example_queue(self, signature: str, method: Method) -> BatchQueue:
-        found = example_signature(
-            self.servable.model,
-            signature or self.servable.adapter.signature_for(method),
-            method,
-            check_method_name=self._shared.settings.check_method_names,
-        )
-        return self.batch_queue(found.name)
+    def check_room(self, call: Call) -> None:
+        """Refuses a call before it is decoded, if it would be refused whatever its signature."""
+        queue = None
+        for queue in self.batch_queues.values():
+            if not queue.would_refuse(call):
+                return
+        if queue:
+            raise queue.too_busy()
 
     def observations(self) -> list[Observation]:
-        seen = (
-            batch_queue.observer.collect()
-            for batch_queue in self.batch_queues.values()
-            if batch_queue.observer
-        )
+        observers = (queue.source.observer for queue in self.batch_queues.values())
+        seen = (observer.collect() for observer in observers if observer)
         return [observation for observation in seen if observation]
 
 
 class Catalog:
-    """The coroutines are the manager's to call."""
+    """The models that a worker serves. Protocols look them up here.
+
+    The coroutines are the manager's to call. Listeners in `on_change` hear of every switch.
+    """
 
     def __init__(self, shared: WorkerContext) -> None:
         self.shared = shared
-        self.decoders = Decoders(shared.settings.max_waiting_bytes)
         self.has_begun = asyncio.Event()
         self.is_ready = False
         self.statuses: dict[str, list[VersionStatus]] = {}
@@ -82,10 +84,14 @@ class Catalog:
         self._retired: list[Served] = []
         self._last_observations: list[Observation] = []
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._meters: dict[tuple[str, str, str], Meter] = {}
+        shared.meters.models = self._routes
         # One thread, because each thread that loads models keeps a heap of its own.
         self._loader = ThreadPoolExecutor(1)
         self._loader.submit(api)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._routes)
 
     def find(self, name: str, version: int | None = None, label: str | None = None) -> Served:
         if not name:
@@ -115,12 +121,6 @@ class Catalog:
             which = "any version" if version is None else f"version {version}"
             raise StatusError(Code.NOT_FOUND, f"The server has not seen {which} of {name!r}.")
         return found
-
-    def meter(self, name: str, api: str, entrypoint: str) -> Meter:
-        key = (name if name in self._routes else "", api, entrypoint)  # Keeps the series few.
-        if key not in self._meters:
-            self._meters[key] = Meter(self.shared.counters, *key)
-        return self._meters[key]
 
     def _unknown_model(self, name: str) -> StatusError:
         known = ", ".join(self._routes) or "none"

@@ -1,11 +1,15 @@
 """Decodes small requests on the event loop, and large ones on threads so that it keeps turning."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from nightgate_core.errors import Code, StatusError
+from nightgate_serving.inference.buffers import Buffers
+from nightgate_serving.inference.call import Call, expired
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -16,7 +20,7 @@ _THREADS = 4  # They share one lock, so more would only hold more memory.
 
 
 class Run(Protocol):
-    """Does the heavy steps of a decoding, which must await nothing else."""
+    """Does one heavy step of a decoding. A decoding must await nothing else."""
 
     def __call__(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]: ...
 
@@ -24,27 +28,54 @@ class Run(Protocol):
 Decode = Callable[[Run], Coroutine[Any, Any, None]]
 
 
-async def at_once(step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def _at_once(step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     return step(*args, **kwargs)
 
 
 class Decoders:
-    def __init__(self, max_waiting_bytes: int) -> None:
-        self._max_waiting_bytes = max_waiting_bytes
+    """Runs a protocol's decoding, which is written once as a coroutine, in the right place."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers = buffers
         self._threads = ThreadPoolExecutor(_THREADS)
-        self._sizes: dict[asyncio.Task[None], int] = {}
+        self._under_way: dict[asyncio.Task[None], float] = {}  # With when each call arrived.
 
-    def start(self, decode: Decode, size: int, effort: int = 1) -> None:
-        """`decode` deals with its own failures. Raises if too much is waiting already."""
-        if size * effort <= LARGE_BYTES:
-            next(decode(at_once).__await__(), None)
+    def start(self, call: Call, decode: Decode, effort: int = 1) -> None:
+        """`decode` ends by submitting the call to a queue. Whatever it raises fails the call."""
+        try:
+            if call.bytes * effort <= LARGE_BYTES:
+                next(decode(_at_once).__await__(), None)
+                return
+            self._check_room(call)
+        except Exception as error:
+            call.fail(error)
             return
-        if sum(self._sizes.values()) > self._max_waiting_bytes:
-            message = "Too many large requests are waiting at once. See --max-request-bytes."
-            raise StatusError(Code.UNAVAILABLE, message)
-        task = asyncio.create_task(decode(self._on_thread))
-        self._sizes[task] = size
-        task.add_done_callback(self._sizes.pop)
+        self._buffers.request_bytes += call.bytes
+        task = asyncio.create_task(self._decode_on_threads(call, decode, call.bytes))
+        self._under_way[task] = call.started
+        task.add_done_callback(self._under_way.pop)
 
-    def _on_thread(self, step: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
-        return asyncio.wrap_future(self._threads.submit(step, *args, **kwargs))
+    def _check_room(self, call: Call) -> None:
+        self._buffers.check_requests()
+        if len(self._under_way) > _THREADS:
+            # The call would wait about as long as the oldest has, and the model needs time too.
+            waited = call.started - next(iter(self._under_way.values()))
+            if waited > (call.deadline - call.started) / 2:
+                message = "The server is overloaded with large requests. Try again shortly."
+                raise StatusError(Code.UNAVAILABLE, message)
+
+    async def _decode_on_threads(self, call: Call, decode: Decode, size: int) -> None:
+        try:
+            await decode(functools.partial(self._on_thread, call))
+        except Exception as error:
+            call.fail(error)
+        finally:
+            self._buffers.request_bytes -= size
+
+    def _on_thread(self, call: Call, step: Callable[..., T], *args: Any) -> Awaitable[T]:
+        def run() -> T:
+            if call.outcome is not None or call.deadline < monotonic():
+                raise expired()
+            return step(*args)
+
+        return asyncio.wrap_future(self._threads.submit(run))

@@ -2,7 +2,10 @@
 
 import base64
 import contextlib
+import fcntl
+import itertools
 import logging
+import os
 import queue
 import random
 import threading
@@ -12,8 +15,8 @@ from pathlib import Path
 
 import orjson
 
-from nightgate_core.data.tensors import Tensors
-from nightgate_core.runtime.feed import Feed
+from nightgate_core.data.rows import take
+from nightgate_serving.inference.call import Batch, Call, spans
 from nightgate_serving.telemetry.counters import Counters
 from nightgate_serving.telemetry.meters import new_request_id
 
@@ -29,9 +32,10 @@ class _Files(RotatingFileHandler):
 
 
 class PredictionLog:
-    def __init__(self, path: Path, rate: float, max_bytes: int, counters: Counters) -> None:
-        self._rate = rate
-        self._files = _Files(path, "a", max_bytes, KEPT_FILES - 1, "utf-8", delay=True)
+    """Writes a share of the answered calls to rotating files that no other worker writes to."""
+
+    def __init__(self, folder: Path, rate: float, max_bytes: int, counters: Counters) -> None:
+        self._folder, self._rate, self._max_bytes = folder, rate, max_bytes
         self._waiting: queue.Queue[tuple[dict[str, object], int] | None] = queue.Queue()
         self._offered_bytes = self._taken_bytes = 0  # Each has one writer, so neither needs a lock.
         self._dropped = counters.counter(_LOST, reason="backlog")
@@ -39,47 +43,63 @@ class PredictionLog:
         self._thread = threading.Thread(target=self._write_all, daemon=True)
         self._thread.start()
 
-    def wants_next(self) -> bool:
-        return random.random() < self._rate
-
-    def write(
-        self,
-        request_id: str,
-        model: str,
-        version: int,
-        signature: str,
-        feed: Feed,
-        outputs: Tensors,
-    ) -> None:
-        backlog = self._offered_bytes - self._taken_bytes
-        if backlog > _MAX_WAITING_BYTES or self._waiting.qsize() > _MAX_WAITING_RECORDS:
-            self._dropped[0] += 1
+    def add(self, calls: list[Call], batch: Batch | None) -> None:
+        """Listens to the completion hook."""
+        if not batch or batch.error or batch.feed is None or batch.outputs is None:
             return
-        size = feed.nbytes + sum(array.nbytes for array in outputs.values())
-        self._offered_bytes += size
-        record = {
-            "time": time.time(),
-            "request_id": request_id or new_request_id(),
-            "model": model,
-            "version": version,
-            "signature": signature,
-            "inputs": feed.inputs(),
-            "outputs": outputs,
-        }
-        self._waiting.put((record, size))
+        for call, span in zip(batch.calls, spans(batch.calls), strict=True):
+            if not isinstance(call.outcome, bytes) or random.random() >= self._rate:
+                continue
+            backlog = self._offered_bytes - self._taken_bytes
+            if backlog > _MAX_WAITING_BYTES or self._waiting.qsize() > _MAX_WAITING_RECORDS:
+                self._dropped[0] += 1
+                continue
+            feed, outputs = batch.feed, batch.outputs
+            if len(batch.calls) > 1:
+                feed, outputs = feed.take(span), take(outputs, span)
+            self._offered_bytes += (size := call.bytes + len(call.outcome))
+            record = {
+                "time": time.time(),
+                "request_id": call.request_id or new_request_id(),
+                **({"trace_id": trace_id} if (trace_id := call.trace_id) else {}),
+                "model": batch.source.model,
+                "version": batch.source.version,
+                "signature": batch.source.signature,
+                "inputs": feed.inputs(),
+                "outputs": outputs,
+            }
+            self._waiting.put((record, size))
 
     def close(self, seconds: float) -> None:
         self._waiting.put(None)
         self._thread.join(seconds)
 
     def _write_all(self) -> None:
+        files = None
         for record, size in iter(self._waiting.get, None):
             try:
+                files = files or _Files(
+                    self._claim(), "a", self._max_bytes, KEPT_FILES - 1, "utf-8"
+                )
                 line = orjson.dumps(record, _plain, orjson.OPT_SERIALIZE_NUMPY).decode()
-                self._files.emit(logging.makeLogRecord({"msg": line}))
+                files.emit(logging.makeLogRecord({"msg": line}))
             except (OSError, TypeError):
                 self._unwritten[0] += 1
             self._taken_bytes += size
+
+    def _claim(self) -> Path:
+        """The first file name that no living worker holds, on this server or on another."""
+        for number in itertools.count():
+            lock = os.open(self._folder / f".predictions-{number}.lock", os.O_RDWR | os.O_CREAT)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Held until the process ends.
+                break
+            except BlockingIOError:
+                os.close(lock)
+            except OSError:  # The folder has no locks, so the name must be unique by itself.
+                os.close(lock)
+                return self._folder / f"predictions-{os.uname().nodename}-{os.getpid()}.jsonl"
+        return self._folder / f"predictions-{number}.jsonl"
 
 
 def _plain(value: object) -> object:

@@ -1,14 +1,13 @@
-"""Turns TensorFlow Serving's request messages into named arrays, checking them on the way."""
+"""Turns TensorFlow Serving's request messages into named arrays, checking them on the way.
+
+They are here, and not with the protocol, because a version's warm-up file holds them too.
+"""
 
 from collections.abc import Sequence
-from typing import Literal, TypeVar
-
-import numpy as np
-from google.protobuf.message import DecodeError, Message
+from typing import Literal
 
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.tensors import (
-    Array,
     Tensors,
     declared_bytes,
     from_proto,
@@ -16,14 +15,11 @@ from nightgate_core.data.tensors import (
     type_name,
 )
 from nightgate_core.errors import Code, StatusError, invalid
-from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.model import Model, Signature
-from nightgate_core.runtime.packing import Packing
 from nightgate_proto import inference_pb2 as pb
 from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING
 from nightgate_serving.statuses import too_large
 
-M = TypeVar("M", bound=Message)
 Method = Literal["classify", "regress"]
 METHOD_PREFIX = "tensorflow/serving/"
 _BYTES_AN_EXAMPLE = 256  # What even an empty one takes, with its answer.
@@ -31,13 +27,6 @@ _OUTPUTS = {
     "classify": {"classes": DT_STRING, "scores": DT_FLOAT},
     "regress": {"outputs": DT_FLOAT},
 }
-
-
-def parse(kind: type[M], content: bytes) -> M:
-    try:
-        return kind.FromString(content)
-    except DecodeError as error:
-        raise invalid(f"The message is not a valid {kind.DESCRIPTOR.name}.") from error
 
 
 def predict_inputs(request: pb.PredictRequest, signature: Signature, max_bytes: int) -> Tensors:
@@ -57,43 +46,6 @@ def predict_inputs(request: pb.PredictRequest, signature: Signature, max_bytes: 
         except StatusError as error:
             raise StatusError(error.code, f"Input {alias!r}: {error}.") from error
     return inputs
-
-
-def packed_feed(request: pb.PredictRequest, packing: Packing) -> Feed | None:
-    """A quicker way for our exports, if every input is written out in full and none is extra."""
-    given, numbers, texts, rows = request.inputs, [], [], 0
-    if len(given) != len(packing.numbers) + len(packing.texts):
-        return None
-    for columns, dtype in ((packing.numbers, DT_FLOAT), (packing.texts, DT_STRING)):
-        for column in columns:
-            proto = given.get(column.name)
-            if proto is None or proto.dtype != dtype or column.width:
-                return None
-            if not rows:
-                shape = proto.tensor_shape
-                sizes = [dim.size for dim in shape.dim]
-                if sizes[1:] not in ([], [1]) or shape.unknown_rank or min(sizes, default=0) < 1:
-                    return None
-                rows = sizes[0]
-            elif proto.tensor_shape != shape:
-                return None
-            content = proto.tensor_content
-            if dtype == DT_FLOAT:
-                numbers.append(content := content or np.asarray(proto.float_val).tobytes())
-                if len(content) != 4 * rows:
-                    return None
-            elif content or len(values := proto.string_val[:]) != rows:
-                return None
-            else:
-                texts += values
-    return packing.pack_flat(rows, np.frombuffer(b"".join(numbers), np.float32), texts)
-
-
-def wanted_outputs(request: pb.PredictRequest, signature: Signature) -> tuple[str, ...]:
-    wanted = tuple(sorted(request.output_filter))  # Each order would be prepared and kept apart.
-    if wanted and (len(set(wanted)) < len(wanted) or not set(wanted) <= signature.outputs.keys()):
-        raise invalid(f"output_filter may name each of these once: {', '.join(signature.outputs)}.")
-    return wanted
 
 
 def example_inputs(batch: pb.Input, max_bytes: int) -> Tensors:
@@ -148,23 +100,3 @@ def task_methods(tasks: Sequence[pb.InferenceTask]) -> list[Method]:
     if any(task.method_name not in methods for task in tasks):
         raise StatusError(Code.UNIMPLEMENTED, f"method_name must be {' or '.join(methods)}.")
     return [methods[task.method_name] for task in tasks]
-
-
-def classifications(outputs: Tensors, rows: int) -> tuple[Array, Array]:
-    """Labels and scores, each as [rows, classes]."""
-    labels, scores = outputs.get("classes"), outputs.get("scores")
-    shapes = {array.shape for array in (labels, scores) if array is not None}
-    if len(shapes) > 1 or len(shape := min(shapes)) != 2 or shape[0] != rows:
-        found = " and ".join(str(list(shape)) for shape in shapes)
-        raise invalid(f"Classes and scores must have shape [{rows}, classes], not {found}.")
-    return (
-        np.full(shape, b"", object) if labels is None else labels,
-        np.zeros(shape, np.float32) if scores is None else scores,
-    )
-
-
-def regressions(outputs: Tensors, rows: int) -> Array:
-    values = outputs["outputs"]
-    if values.shape not in ((rows,), (rows, 1)):
-        raise invalid(f"The output must have shape [{rows}], not {list(values.shape)}.")
-    return values.ravel()

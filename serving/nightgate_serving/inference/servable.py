@@ -26,6 +26,7 @@ class Servable:
             settings.intra_op_threads,
             settings.inter_op_threads,
             settings.gpu_memory_fraction,
+            settings.op_libraries,
         )
         batching = settings.batching
         if batching.per_model and (own := path / PER_MODEL_BATCHING_FILE).exists():

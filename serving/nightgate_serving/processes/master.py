@@ -21,11 +21,11 @@ from gunicorn.workers.base import Worker
 
 from nightgate_core.versions.limits import read_limits
 from nightgate_serving.config.models import configured_models
+from nightgate_serving.config.secrets import ssl_context
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.ipc.run_folder import RunFolder
 from nightgate_serving.processes import ports, roles
 from nightgate_serving.telemetry import logs
-from nightgate_serving.worker.http_server import ssl_context
 
 _MANAGER, _CHECKER, _FIRST_WORKER = range(3)  # Slots.
 _SILENCE_SECONDS = 60  # After this long without a heartbeat, a process is replaced.
@@ -162,5 +162,6 @@ class _Process(Worker):  # type: ignore[misc]
         error = work.exception() if work.done() else None
         if error:
             logs.bug("A process failed.", error)
+        logs.flush()
         # A thread may be stuck in a model or on a lost mount, and an orderly exit would wait.
         os._exit((1 if self.is_replacement else Arbiter.WORKER_BOOT_ERROR) if error else 0)

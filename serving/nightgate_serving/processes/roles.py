@@ -4,14 +4,14 @@ import asyncio
 import os
 import socket
 import ssl
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from nightgate_serving.access import Access
 from nightgate_serving.checker.checker import Checker
 from nightgate_serving.config.models import ModelConfig
 from nightgate_serving.config.settings import Settings
-from nightgate_serving.inference.batch_queue import WorkerContext
 from nightgate_serving.inference.catalog import Catalog
+from nightgate_serving.inference.context import WorkerContext
 from nightgate_serving.inference.prediction_log import PredictionLog
 from nightgate_serving.ipc.link import ManagerLink
 from nightgate_serving.ipc.run_folder import RunFolder
@@ -20,8 +20,6 @@ from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.telemetry import logs
 from nightgate_serving.telemetry.counters import Counters
 from nightgate_serving.worker.http_server import HttpServer
-
-_MAX_MODEL_THREADS = 256  # Started only as needed. Each lane has its own, smaller, limit.
 
 
 @dataclass(frozen=True)
@@ -47,17 +45,16 @@ async def serve(
     given: Startup, slot: int, stopping: asyncio.Event, *, is_replacement: bool
 ) -> None:
     settings, counters, log = given.settings, Counters(given.folder.counters), None
+    logs.count_dropped_in(counters.counter("nightgate_log_lines_dropped_total"))
     if settings.prediction_log:
-        path = settings.prediction_log / f"predictions-{slot}.jsonl"
-        log = PredictionLog(
-            path, settings.prediction_log_rate, settings.prediction_log_bytes, counters
-        )
-    catalog = Catalog(
-        WorkerContext(settings, counters, ThreadPoolExecutor(_MAX_MODEL_THREADS), log)
-    )
+        rate, max_bytes = settings.prediction_log_rate, settings.prediction_log_bytes
+        log = PredictionLog(settings.prediction_log, rate, max_bytes, counters)
+    catalog = Catalog(WorkerContext(settings, counters, log))
+    access = Access(settings, given.ssl_context)
+    rotating = asyncio.create_task(access.follow_files())
     manager = ManagerLink(given.folder.socket, "worker", catalog)
     queries = Queries(catalog, manager, given.folder.counters)
-    http = HttpServer(catalog, queries, given.ssl_context)
+    http = HttpServer(queries, access)
     sockets = [given.http_socket] if given.http_socket else []
     joined = asyncio.create_task(manager.maintain(os.getpid()))
     stopped = asyncio.create_task(stopping.wait())
@@ -75,7 +72,7 @@ async def serve(
         if is_replacement:
             await http.listen(sockets)
         if settings.grpc_port or (settings.grpc_socket_path and slot == 0):
-            grpc = GrpcServer(queries, takes_unix_socket=slot == 0)
+            grpc = GrpcServer(queries, access, takes_unix_socket=slot == 0)
             await grpc.start()
             drains.append(grpc.drain)
         if slot == 0 and not is_replacement:
@@ -89,6 +86,7 @@ async def serve(
     if log:
         log.close(seconds=2)
     joined.cancel()
+    rotating.cancel()
 
 
 def _addresses(settings: Settings) -> str:

@@ -1,7 +1,6 @@
 """gRPC's own health and reflection services, which need no token."""
 
 import asyncio
-from collections.abc import Collection
 
 from google.protobuf.message import Message
 from grpc_health.v1 import health
@@ -10,28 +9,31 @@ from grpc_reflection.v1alpha import reflection
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 
 from nightgate_serving.grpc.coroutines import Context, as_method
-from nightgate_serving.grpc.transport import Method
-from nightgate_serving.inference.requests import parse
+from nightgate_serving.grpc.routes import MethodTable, parse
 from nightgate_serving.protocols.queries import Queries
 
 _UPSTREAM_HEALTH_NAMES = ("", "ModelService", "PredictionService")
 
 
 class StandardServices:
-    def __init__(self, queries: Queries, services: Collection[str]) -> None:
-        self._queries = queries
+    """Adds itself to `table`, and describes the services that are there already."""
+
+    def __init__(self, table: MethodTable, queries: Queries) -> None:
+        self._queries, services = queries, table.services
         self._health = health.aio.HealthServicer()
         self._health_names = (*_UPSTREAM_HEALTH_NAMES, *services)
         self._reporting: asyncio.Task[None] | None = None
         self._reflection = reflection.aio.ReflectionServicer(
             [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
         )
-
-    def methods(self) -> dict[str, dict[str, Method]]:
-        return {
-            health.SERVICE_NAME: {"Check": as_method(self._check), "Watch": as_method(self._watch)},
-            reflection.SERVICE_NAME: {"ServerReflectionInfo": as_method(self._reflect)},
-        }
+        for path, answer in {
+            f"/{health.SERVICE_NAME}/Check": self._check,
+            f"/{health.SERVICE_NAME}/Watch": self._watch,
+            # The two versions of reflection have the same messages.
+            f"/{reflection.SERVICE_NAME}/ServerReflectionInfo": self._reflect,
+            "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo": self._reflect,
+        }.items():
+            table.methods[path] = as_method(answer, table.on_stop)
 
     async def start(self) -> None:
         await self._report_health()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from nightgate_core.errors import Code, StatusError
-from nightgate_proto import management_pb2, saved_model_pb2
+from nightgate_serving.config.models import ModelConfig
 from nightgate_serving.inference.catalog import Catalog
 from nightgate_serving.ipc.link import ManagerLink
 from nightgate_serving.ipc.report import ModelReport
@@ -16,7 +16,7 @@ _MANAGER_TIMEOUT_SECONDS = 5
 
 @dataclass
 class Queries:
-    """Call these on the event loop."""
+    """A protocol's way to the catalog and to the manager. Use it on the event loop only."""
 
     catalog: Catalog
     manager: ManagerLink
@@ -27,23 +27,8 @@ class Queries:
     def is_ready(self) -> bool:
         return self.catalog.is_ready and self.catalog.has_begun.is_set() and not self.is_draining
 
-    async def status(self, name: str, version: int | None) -> management_pb2.GetModelStatusResponse:
-        return management_pb2.GetModelStatusResponse(
-            model_version_status=[
-                {
-                    "version": entry.version,
-                    "state": entry.state,
-                    "status": {"error_code": entry.code.name, "error_message": entry.message},
-                }
-                for entry in self.catalog.status(name, version)
-            ]
-        )
-
-    async def signatures(
-        self, name: str, version: int | None, label: str | None
-    ) -> tuple[int, dict[str, saved_model_pb2.SignatureDef]]:
-        served = self.catalog.find(name, version, label)
-        return served.version, served.servable.model.signature_defs
+    async def reload(self, models: list[ModelConfig]) -> None:
+        await self.manager.call("reload", models)
 
     async def reports(self, name: str | None = None) -> list[ModelReport]:
         """For one model, or for all."""

@@ -1,41 +1,67 @@
 """Counts and times requests under TensorFlow Serving's metric names, and logs failed ones."""
 
+import os
 import time
-import uuid
+from collections.abc import Container
+from functools import cached_property
 
 from nightgate_core.errors import Code, StatusError
 from nightgate_serving.telemetry import logs
-from nightgate_serving.telemetry.counters import Counters
+from nightgate_serving.telemetry.counters import Counters, LatencyHistogram
 
 UPSTREAM = ":tensorflow:serving:"
 _MAX_LOGGED_FAILURES_A_SECOND = 20  # The counters have the rest.
+_COUNTED_QUERIES = ("status", "metadata")  # The only ones that TensorFlow Serving counts.
 
 
 def new_request_id() -> str:
-    return uuid.uuid4().hex
+    return os.urandom(16).hex()
+
+
+class Meters:
+    """A worker's meters. All names that are not in `models` share one, which keeps series few."""
+
+    def __init__(self, counters: Counters) -> None:
+        self.counters = counters
+        self.models: Container[str] = ()
+        self._meters: dict[tuple[str, str, str], Meter] = {}
+
+    def get(self, model: str, api: str, entrypoint: str) -> "Meter":
+        key = (model if model in self.models else "", api, entrypoint)
+        if key not in self._meters:
+            self._meters[key] = Meter(self, *key)
+        return self._meters[key]
 
 
 class Meter:
-    """For one model, one kind of call and one protocol."""
+    """The metrics of one model, one kind of call and one port."""
 
-    def __init__(self, counters: Counters, model: str, api: str, entrypoint: str) -> None:
-        self._counters, self._model, self._api, self._entrypoint = counters, model, api, entrypoint
+    def __init__(self, meters: Meters, model: str, api: str, entrypoint: str) -> None:
+        self._meters, self._model, self._api, self._entrypoint = meters, model, api, entrypoint
+        self.counts_queries = api in _COUNTED_QUERIES
         self.successes = self._count(Code.OK)
-        self.latency = counters.histogram(
-            f"{UPSTREAM}request_latency", model_name=model, API=api, entrypoint=entrypoint
-        )
-        self.runtime = counters.histogram(
-            f"{UPSTREAM}runtime_latency", model_name=model, API=api.capitalize(), runtime="TF1"
-        )
         self._second = self._logged = 0
 
-    def failed(self, error: StatusError, request_id: str) -> None:
+    @cached_property
+    def latency(self) -> LatencyHistogram:
+        labels = {"model_name": self._model, "API": self._api, "entrypoint": self._entrypoint}
+        return self._meters.counters.histogram(f"{UPSTREAM}request_latency", **labels)
+
+    @cached_property
+    def runtime(self) -> LatencyHistogram:
+        labels = {"model_name": self._model, "API": self._api.capitalize(), "runtime": "TF1"}
+        return self._meters.counters.histogram(f"{UPSTREAM}runtime_latency", **labels)
+
+    def for_model(self, model: str) -> "Meter":
+        return self._meters.get(model, self._api, self._entrypoint)
+
+    def failed(self, error: StatusError, request_id: str, trace_id: str | None) -> None:
         self._count(error.code)[0] += 1
         if (second := int(time.monotonic())) != self._second:
             self._second, self._logged = second, 0
         self._logged += 1
         if self._logged <= _MAX_LOGGED_FAILURES_A_SECOND:
-            # Without the error's text, which may quote what the client sent.
+            # The error's text is left out, because it may quote what the client sent.
             logs.info(
                 f"Request {request_id} failed with {error.code.name}.",
                 event="request_failed",
@@ -44,8 +70,9 @@ class Meter:
                 api=self._api,
                 protocol=self._entrypoint,
                 status=error.code.name,
+                **({"trace_id": trace_id} if trace_id else {}),
             )
 
     def _count(self, code: Code) -> "memoryview[float]":
         name = f"{UPSTREAM}request_count"
-        return self._counters.counter(name, model_name=self._model, status=code.name)
+        return self._meters.counters.counter(name, model_name=self._model, status=code.name)

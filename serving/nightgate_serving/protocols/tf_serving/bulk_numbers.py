@@ -12,7 +12,7 @@ import numpy as np
 
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.tensors import MAX_RANK, NUMPY_TYPES, Array, Tensors
-from nightgate_core.runtime.endpoint import Endpoint
+from nightgate_core.runtime.endpoint import Endpoint, TableEndpoint
 from nightgate_core.runtime.model import Signature
 from nightgate_serving.ipc.messages import RequestShape
 
@@ -22,15 +22,16 @@ if IS_AVAILABLE:
 
 MIN_BYTES = 2048  # Below this, merged decoding is quicker.
 _MAX_REUSED_BYTES = 4 << 20  # A parser keeps the memory that its largest body needed.
-_HABITS = {False: RequestShape(uses_names=False), True: RequestShape()}
+_SHAPES = {False: RequestShape(uses_names=False), True: RequestShape()}
 _own = threading.local()
 
 
 def suits(endpoint: Endpoint) -> bool:
-    """Whether it takes only floats. One that ignores extra inputs has a quicker reader."""
+    """Whether it takes only floats, and has no better reader."""
     specs = endpoint.signature.inputs.values()
     kinds = {NUMPY_TYPES.get(spec.dtype, np.dtype(object)).kind for spec in specs}
-    return IS_AVAILABLE and kinds == {"f"} and not endpoint.ignores_extra_inputs
+    is_special = isinstance(endpoint, TableEndpoint) or endpoint.signature.has_parts
+    return IS_AVAILABLE and kinds == {"f"} and not is_special
 
 
 def read(body: bytes, signature: Signature) -> tuple[Tensors, RequestShape, bool] | None:
@@ -62,7 +63,7 @@ def read(body: bytes, signature: Signature) -> tuple[Tensors, RequestShape, bool
     # `as_buffer` flattens any nesting, so a list in place of a number shows only in this count.
     if np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")) != lists:
         return None
-    return inputs, _HABITS[is_named], by_row
+    return inputs, _SHAPES[is_named], by_row
 
 
 def _array(outermost: Any) -> tuple[Array, int]:

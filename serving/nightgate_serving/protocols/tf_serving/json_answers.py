@@ -10,7 +10,7 @@ import orjson
 from nightgate_core.data.rows import row_count, take
 from nightgate_core.data.tensors import Array, Tensors, is_float
 from nightgate_core.errors import invalid
-from nightgate_serving.inference.requests import classifications, regressions
+from nightgate_serving.protocols.tf_serving.messages import classifications, regressions
 
 _NON_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
 _MAX_CACHED_BYTES = 100

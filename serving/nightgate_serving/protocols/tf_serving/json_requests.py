@@ -31,6 +31,8 @@ def signature_name(request: dict[str, Any]) -> str:
 def predict_inputs(request: dict[str, Any], endpoint: Endpoint) -> tuple[Tensors, RequestShape]:
     if ("instances" in request) == ("inputs" in request):
         raise invalid('The body needs one of "instances" (rows) and "inputs" (columns).')
+    if "instances" in request and endpoint.signature.has_parts:
+        raise invalid('The model has a sparse or ragged tensor. Send "inputs", not "instances".')
     if "instances" in request:
         columns, request_shape = _columns_of_rows(request["instances"], endpoint)
     else:

@@ -94,6 +94,9 @@ def describe_api(*, has_token: bool) -> Schema:
         for choice, parameters in _CHOICES.items()
         for ending, call in _CALLS.items()
     }
+    paths["/v1/models"] = _operation(
+        "The names of the models", None, _object("models", models=_list(_TEXT)), []
+    )
     paths["/v1/models/{name}/sanity"] = _operation(
         "Live outputs, drift and verdicts", None, report, [("name", _TEXT)]
     )

@@ -1,0 +1,93 @@
+"""What a queue learns about its model and its callers, so that it can refuse hopeless calls early.
+
+A full queue that is served in order starts each call just as its caller gives up, and so answers
+nobody. The cure is to take a call only if it can be answered in time.
+"""
+
+import math
+import statistics
+from collections import deque
+
+_RUNS_KEPT = 5  # Their median ignores one or two odd runs, and follows a real change within three.
+_SIZES_AN_OCTAVE = 4  # Sizes within a fifth of each other count as the same.
+_MEMORY_SECONDS = 30.0  # An estimate that keeps all such calls out must not last for ever.
+
+_MIN_DEPARTURES, _DEPARTURES_KEPT = 3, 32
+_DEPARTURE_WINDOW_SECONDS = 1.0
+_PATIENCE_SECONDS = 10.0  # After this long with no departures, callers are taken to be patient.
+
+
+class RunTimes:
+    """How long a batch of a given size has lately taken."""
+
+    def __init__(self) -> None:
+        self._runs: dict[int, deque[float]] = {}
+        self._typical: dict[int, tuple[float, float]] = {}  # Seconds, and when they were measured.
+
+    def add(self, size: int, seconds: float, now: float) -> None:
+        runs = self._runs.setdefault(step := _step(size), deque(maxlen=_RUNS_KEPT))
+        runs.append(seconds)
+        self._typical[step] = statistics.median_low(runs), now
+
+    def expect(self, size: float, now: float) -> float:
+        """A size that was not seen is taken to be as quick as the next smaller, so it is tried."""
+        step, typical = _step(size), self._typical
+        while typical:
+            if step not in typical:
+                # Requests that are a little smaller than all the others are no quicker.
+                step = max((s for s in typical if s < step), default=step + 1)
+            if step not in typical:
+                break
+            if now - typical[step][1] < _MEMORY_SECONDS:
+                return typical[step][0]
+            del typical[step], self._runs[step]
+        return 0.0
+
+
+def _step(size: float) -> int:
+    return int(_SIZES_AN_OCTAVE * math.log2(size + 1))
+
+
+class Patience:
+    """How long callers wait who state no deadline, judged by those who hang up.
+
+    An HTTP client's timeout is not in its request. It shows only when the client disconnects.
+    A few impatient callers among many who wait change nothing.
+    """
+
+    def __init__(self) -> None:
+        self.answered = 0  # The queue adds to this.
+        self._waits: deque[float] = deque(maxlen=_DEPARTURES_KEPT)
+        self._departures = 0
+        self._latest = self._until = -math.inf
+        self._seconds = math.inf
+
+    def seconds(self, now: float) -> float:
+        return self._seconds if now < self._until else math.inf
+
+    def add_departure(self, waited: float, now: float) -> None:
+        if now - self._latest > _DEPARTURE_WINDOW_SECONDS + waited:
+            self._waits.clear()
+            self._departures = self.answered = 0
+        self._latest = now
+        self._waits.append(waited)
+        self._departures += 1
+        if self.answered > 3 * _DEPARTURES_KEPT:  # Long ago counts for less than just now.
+            self._departures, self.answered = self._departures // 2, self.answered // 2
+        if self._departures >= _MIN_DEPARTURES and 3 * self._departures > self.answered:
+            self._seconds, self._until = statistics.median(self._waits), now + _PATIENCE_SECONDS
+
+
+class ThreadLimit:
+    """How many batches may run at once. It falls when they only slow each other down."""
+
+    def __init__(self, most: int) -> None:
+        self._most = self._lowered_to = most
+        self._lowered_at = 0.0
+
+    def at(self, now: float) -> int:
+        """It regains a thread each second."""
+        return min(self._most, self._lowered_to + int(now - self._lowered_at))
+
+    def lower(self, running: int, now: float) -> None:
+        self._lowered_to, self._lowered_at = max(running // 2, 1), now

@@ -1,0 +1,69 @@
+"""What all the calls of one worker share, and what happens when any of them ends."""
+
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
+
+from nightgate_core.errors import StatusError
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.inference.buffers import Buffers
+from nightgate_serving.inference.call import Batch, Call, CompletionHook, Listener
+from nightgate_serving.inference.decoding import Decoders
+from nightgate_serving.inference.prediction_log import PredictionLog
+from nightgate_serving.telemetry.counters import Counters
+from nightgate_serving.telemetry.meters import Meters
+
+_MAX_MODEL_THREADS = 256  # Started only as needed. Each queue has its own, smaller, limit.
+
+
+class WorkerContext:
+    """A worker's settings, threads, memory budget, metrics and completion hook."""
+
+    def __init__(
+        self, settings: Settings, counters: Counters, prediction_log: PredictionLog | None
+    ) -> None:
+        self.settings, self.counters, self.meters = settings, counters, Meters(counters)
+        self.threads = ThreadPoolExecutor(_MAX_MODEL_THREADS)
+        self.buffers = Buffers(settings.max_waiting_bytes, settings.max_unsent_bytes)
+        self.decoders = Decoders(self.buffers)
+        # Counting comes first, so that whoever has an answer finds it in the metrics. The rest
+        # comes after the answers, which need not wait for it.
+        listeners: list[Listener] = [_count, _respond, _observe]
+        self.hook = CompletionHook(listeners + ([prediction_log.add] if prediction_log else []))
+
+
+def _count(calls: list[Call], batch: Batch | None) -> None:
+    if batch and not batch.error:
+        now = monotonic()
+        batch.source.rows[0] += 1 if batch.rows is None else batch.rows
+        batch.calls[0].meter.runtime.add(batch.model_seconds * 1e6)
+        for call in calls:
+            meter = call.meter
+            meter.successes[0] += 1
+            meter.latency.add((now - call.started) * 1e6)
+        return
+    for call in calls:
+        if isinstance(call.outcome, StatusError):
+            call.meter.failed(call.outcome, call.request_id, call.trace_id)
+        elif call.meter.counts_queries:
+            call.meter.successes[0] += 1
+
+
+def _respond(calls: list[Call], batch: Batch | None) -> None:
+    for call in calls:
+        call.caller.respond(call)
+
+
+def _observe(calls: list[Call], batch: Batch | None) -> None:
+    """Shows the gate what the model was asked and what it gave, even if the callers have left."""
+    if not batch or batch.feed is None:
+        return
+    source, observer = batch.source, batch.source.observer
+    for shape, count in batch.calls[0].codec.request_shapes(batch.calls):
+        if shape.extra_fields:
+            source.ignored_fields[0] += len(shape.extra_fields) * count
+        if observer:
+            observer.note(shape)
+    if observer and batch.outputs is None:
+        observer.failed(batch.feed)
+    elif observer and batch.outputs is not None and not batch.error:
+        observer.answered(batch.feed, batch.outputs, batch.bytes)

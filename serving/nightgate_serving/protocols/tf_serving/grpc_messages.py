@@ -1,0 +1,96 @@
+"""Reads a PredictRequest quickly, and writes the responses to all three kinds of inference."""
+
+import numpy as np
+from google.protobuf.message import Message
+
+from nightgate_core.data.tensors import Tensors, as_text, fill_proto
+from nightgate_core.errors import invalid
+from nightgate_core.runtime.feed import Feed
+from nightgate_core.runtime.model import Signature
+from nightgate_core.runtime.packing import Packing
+from nightgate_proto import inference_pb2 as pb
+from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING
+from nightgate_serving.inference.call import Source
+from nightgate_serving.inference.requests import Method
+from nightgate_serving.protocols.tf_serving.messages import classifications, regressions
+
+
+def packed_feed(request: pb.PredictRequest, packing: Packing) -> Feed | None:
+    """For a table export. None unless every input is written out in full and none is extra."""
+    given, numbers, texts, rows = request.inputs, [], [], 0
+    if len(given) != len(packing.numbers) + len(packing.texts):
+        return None
+    for columns, dtype in ((packing.numbers, DT_FLOAT), (packing.texts, DT_STRING)):
+        for column in columns:
+            proto = given.get(column.name)
+            if proto is None or proto.dtype != dtype or column.width:
+                return None
+            if not rows:
+                shape = proto.tensor_shape
+                sizes = [dim.size for dim in shape.dim]
+                if sizes[1:] not in ([], [1]) or shape.unknown_rank or min(sizes, default=0) < 1:
+                    return None
+                rows = sizes[0]
+            elif proto.tensor_shape != shape:
+                return None
+            content = proto.tensor_content
+            if dtype == DT_FLOAT:
+                numbers.append(content := content or np.asarray(proto.float_val).tobytes())
+                if len(content) != 4 * rows:
+                    return None
+            elif content or len(values := proto.string_val[:]) != rows:
+                return None
+            else:
+                texts += values
+    return packing.pack_flat(rows, np.frombuffer(b"".join(numbers), np.float32), texts)
+
+
+def wanted_outputs(request: pb.PredictRequest, signature: Signature) -> tuple[str, ...]:
+    wanted = tuple(sorted(request.output_filter))  # Each order would be prepared and kept apart.
+    if wanted and (len(set(wanted)) < len(wanted) or not set(wanted) <= signature.outputs.keys()):
+        raise invalid(f"output_filter may name each of these once: {', '.join(signature.outputs)}.")
+    return wanted
+
+
+def _name_answerer(spec: pb.ModelSpec, source: Source) -> None:
+    spec.name, spec.signature_name = source.model, source.signature
+    spec.version.value = source.version
+
+
+def predict_response(source: Source, as_content: bool, outputs: Tensors) -> bytes:
+    response = pb.PredictResponse()
+    _name_answerer(response.model_spec, source)
+    for alias, array in outputs.items():
+        fill_proto(response.outputs[alias], array, as_content=as_content)
+    return response.SerializeToString()
+
+
+def _result(source: Source, method: Method, rows: int, outputs: Tensors) -> pb.InferenceResult:
+    result = pb.InferenceResult()
+    _name_answerer(result.model_spec, source)
+    if method == "regress":
+        for value in regressions(outputs, rows).tolist():
+            result.regression_result.regressions.add(value=value)
+        return result
+    labels, scores = classifications(outputs, rows)
+    for row_labels, row_scores in zip(labels.tolist(), scores.tolist(), strict=True):
+        classes = result.classification_result.classifications.add().classes
+        for label, score in zip(row_labels, row_scores, strict=True):
+            classes.add(label=as_text(label), score=score)
+    return result
+
+
+def examples_response(source: Source, method: Method, rows: int, outputs: Tensors) -> bytes:
+    result = _result(source, method, rows, outputs)
+    response: Message = (
+        pb.ClassificationResponse(result=result.classification_result, model_spec=result.model_spec)
+        if method == "classify"
+        else pb.RegressionResponse(result=result.regression_result, model_spec=result.model_spec)
+    )
+    return response.SerializeToString()
+
+
+def multi_inference_part(source: Source, method: Method, rows: int, outputs: Tensors) -> bytes:
+    """A response with one result. Several of these, joined, are a response with them all."""
+    result = _result(source, method, rows, outputs)
+    return pb.MultiInferenceResponse(results=[result]).SerializeToString()
