@@ -19,6 +19,9 @@ RUN pip install --quiet --constraint constraints.txt . \
 
 # Only training needs TensorFlow's Python. The other commands load just its two libraries.
 FROM installed AS trimmed
+# This is the `text` extra. Asking for it by name would bring the CUDA build of TensorFlow back.
+RUN pip install --quiet --no-deps --only-binary :all: --constraint constraints.txt tensorflow-text \
+ || [ "$(uname -m)" != x86_64 ]
 RUN pip uninstall --quiet --yes keras h5py pip \
  && find /opt/nightgate/lib/*/site-packages/tensorflow -mindepth 1 -maxdepth 1 \
       ! -name 'libtensorflow_*' ! -name __init__.py ! -name 'THIRD_PARTY*' -exec rm -r {} +

@@ -25,7 +25,7 @@ spec:
       containers:
         - name: server
           image: nightgate-serving
-          args: [--workers=2]
+          args: [--workers=2, --public-metrics] # A scrape by annotation cannot send a token.
           env:
             - { name: MODEL_NAME, value: churn }
           envFrom: # NIGHTGATE_TOKEN and NIGHTGATE_WEBHOOK.

@@ -1,13 +1,24 @@
-# Add this to `rule_files`, and scrape port 8501 in a job named nightgate.
+# Add this to `rule_files`, and scrape /metrics on port 8501. The job may have any name.
 groups:
   - name: nightgate
     rules:
       - alert: NightgateDown
-        expr: up{job="nightgate"} == 0
+        # A target counts as ours by its job's name, or because it lately had our metrics.
+        expr: |
+          up{job="nightgate"} == 0
+            or (up == 0 and on (job, instance) last_over_time(nightgate_manager_up[1d]))
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} does not answer."
+
+      - alert: NightgateAbsent
+        # A pod that vanishes takes its `up` with it, so nothing is left to be 0.
+        expr: absent(nightgate_manager_up)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "No nightgate server is being scraped."
 
       - alert: NightgateNoModel
         expr: min by (model) (nightgate_model_available) == 0

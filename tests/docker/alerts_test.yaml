@@ -36,3 +36,26 @@ tests:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 20m
         exp_samples: [{ labels: "{}", value: 8 }]
+
+  - name: a server in a job of another name stops answering, and so does a stranger
+    interval: 1m
+    input_series:
+      - { series: 'up{job="pods",instance="a"}', values: 1x5 0x15 }
+      - { series: 'nightgate_manager_up{job="pods",instance="a"}', values: 1x5 stale }
+      - { series: 'up{job="pods",instance="b"}', values: 1x20 }
+      - { series: 'nightgate_manager_up{job="pods",instance="b"}', values: 1x20 }
+      - { series: 'up{job="pods",instance="stranger"}', values: 0x20 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="NightgateDown",instance="a"}', value: 1 }]
+
+  - name: every pod vanishes
+    interval: 1m
+    input_series:
+      - { series: 'up{job="pods",instance="a"}', values: 1x5 stale }
+      - { series: 'nightgate_manager_up{job="pods",instance="a"}', values: 1x5 stale }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{ labels: '{alertname="NightgateAbsent"}', value: 1 }]

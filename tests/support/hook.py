@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Hook(ThreadingHTTPServer):
-    """Fails the first `failures` posts."""
+    """Fails the first `failures` posts. A post to /NUMBER gets that status and a new address."""
 
     def __init__(self, failures=0):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -25,6 +25,11 @@ class Hook(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path[1:].isdecimal():
+            self.send_response(int(self.path[1:]))
+            self.send_header("Location", "/secret")
+            self.end_headers()
+            return
         self.server.failures -= 1
         if self.server.failures < 0:
             self.server.posts.append(post)

@@ -7,6 +7,8 @@ import numpy as np
 from nightgate_core.data import tfrecord
 from nightgate_core.data.rows import take
 from nightgate_core.data.tensors import Array, Tensors, as_text, fill_proto, is_float, strings
+from nightgate_core.errors import StatusError
+from nightgate_core.personal import harmless_number, harmless_values
 from nightgate_core.runtime.model import Signature
 from nightgate_core.runtime.scoring import signature_inputs
 from nightgate_core.statistics.summaries import Distribution
@@ -19,22 +21,37 @@ MAX_PROBE_GAP = 1e-3  # Leaves room for another processor's rounding.
 
 
 def draw_rows(columns: Mapping[str, Array], distributions: Mapping[str, Distribution]) -> Tensors:
-    """Each cell is drawn by itself from its column's distribution, so no real row is stored."""
+    """Each cell is drawn by itself from its column's distribution, so no real row is stored.
+
+    Text that may be personal is left empty, and such numbers are rounded.
+    """
     random = np.random.default_rng(0)
     rows = {}
     for name, column in columns.items():
         shape, distribution = (PROBE_ROWS, *column.shape[1:]), distributions[name]
         if column.dtype.hasobject:
-            shares = np.array(list(distribution.categories.values()) or [1.0])
-            names = strings(list(distribution.categories) or [""])
-            rows[name] = random.choice(names, shape, p=shares / shares.sum())
+            kept = harmless_values(name, distribution.categories)
+            shares = np.array([distribution.categories[value] for value in kept] or [1.0])
+            rows[name] = random.choice(strings(kept or [""]), shape, p=shares / shares.sum())
         else:
-            values = [distribution.quantile(level) for level in np.linspace(0.05, 0.95, 37)]
+            levels = np.linspace(0.05, 0.95, 37)
+            values = [harmless_number(name, distribution.quantile(level)) for level in levels]
             rows[name] = random.choice(values, shape).astype(column.dtype)
     return rows
 
 
+def _takes(signature: Signature, rows: Tensors) -> bool:
+    """Another trainer's model may refuse made-up rows. It then gets no probes and no warm-up."""
+    try:
+        signature.run(signature_inputs(signature, rows))
+    except StatusError:
+        return False
+    return True
+
+
 def record_probes(signature: Signature, rows: Tensors) -> Probes:
+    if not _takes(signature, rows):
+        return Probes({}, {})
     outputs = signature.run(signature_inputs(signature, rows))
     again = signature.run(signature_inputs(signature, rows))
     return Probes(
@@ -54,7 +71,7 @@ def _listed(column: Array) -> list[object]:
 
 def judge_probes(signature: Signature, probes: Probes) -> Finding:
     rows = {name: _column(cells) for name, cells in probes.inputs.items()}
-    outputs = signature.run(signature_inputs(signature, rows))
+    outputs = signature.run(signature_inputs(signature, rows)) if rows else {}
     gap = 0.0
     for name, cells in probes.outputs.items():
         expected = np.array(cells, np.float64)
@@ -82,7 +99,7 @@ def _column(cells: list[object]) -> Array:
 def warmup_file(signature: Signature, rows: Tensors) -> bytes:
     """TensorFlow Serving's warm-up format: one lone row, then all of them."""
     content = b""
-    for batch in (take(rows, slice(1)), rows):
+    for batch in (take(rows, slice(1)), rows) if _takes(signature, rows) else ():
         log = pb.PredictionLog()
         log.predict_log.request.model_spec.signature_name = signature.name
         for alias, array in signature_inputs(signature, batch).items():

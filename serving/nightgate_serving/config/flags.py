@@ -130,6 +130,7 @@ _GROUPS = {
     "security (the files are read again when they change)": (
         Flag("token-file", _FILE, "require this bearer token (or set NIGHTGATE_TOKEN)",
              "token_file"),
+        Flag("public-metrics", None, "let /metrics be scraped without the token", "public_metrics"),
         Flag("tls-cert", _FILE, "serve both ports over TLS, with this PEM certificate"),
         Flag("tls-key", _FILE, "the certificate's PEM key"),
         Flag("tls-client-ca", _FILE, "require client certificates signed by this authority"),

@@ -59,6 +59,7 @@ class Settings:
     token_file: Path | None = None
     secrets: Secrets = Secrets()  # As they were at start-up. A worker's `Access` has the latest.
     cors: bool = False
+    public_metrics: bool = False
     metrics_path: str | None = None  # Beside /metrics.
 
     workers: int = 1

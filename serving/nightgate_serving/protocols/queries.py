@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from nightgate_core.errors import Code, StatusError
 from nightgate_serving.config.models import ModelConfig
 from nightgate_serving.inference.catalog import Catalog
 from nightgate_serving.ipc.link import ManagerLink
 from nightgate_serving.ipc.report import ModelReport
+from nightgate_serving.protocols.shown_report import without_personal_values
 
 _MANAGER_TIMEOUT_SECONDS = 5
 
@@ -34,6 +34,7 @@ class Queries:
         """For one model, or for all."""
         try:
             async with asyncio.timeout(_MANAGER_TIMEOUT_SECONDS):
-                return cast(list[ModelReport], await self.manager.call("reports", name))
+                reports = await self.manager.call("reports", name)
         except TimeoutError as error:
             raise StatusError(Code.UNAVAILABLE, "The manager did not answer in time.") from error
+        return list(map(without_personal_values, reports))

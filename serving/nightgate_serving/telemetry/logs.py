@@ -14,6 +14,7 @@ import time
 
 import orjson
 
+from nightgate_core.personal import masked
 from nightgate_core.printable import printable
 
 _MAX_WAITING_BYTES = 1 << 20  # Some thousands of lines, which rides out a collector's restart.
@@ -28,9 +29,9 @@ class _Lines(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        message = record.getMessage().encode(errors="replace").decode()
-        fields = dict(getattr(record, "fields", {}))
-        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        message = masked(record.getMessage().encode(errors="replace").decode())
+        fields = masked(getattr(record, "fields", {}))
+        trace = masked(self.formatException(record.exc_info)) if record.exc_info else ""
         if self._as_json:
             moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
             line = {"time": f"{moment}.{int(record.msecs):03}Z", "level": record.levelname.lower()}

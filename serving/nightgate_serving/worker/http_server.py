@@ -1,6 +1,7 @@
 """A worker's HTTP port."""
 
 import asyncio
+import re
 import socket
 from collections.abc import Sequence
 
@@ -92,6 +93,10 @@ def _route_table(queries: Queries) -> RouteTable:
     # A browser sends no credentials with the OPTIONS request that comes before a call.
     for pattern in (rb"\S+ /(?:healthz|readyz)", rb"OPTIONS .*"):
         routes.add(Route(pattern, "other", probes.bind, needs_token=False, needs_models=False))
+    if shared.settings.public_metrics:
+        for path in filter(None, ("/metrics", shared.settings.metrics_path)):
+            pattern = b"GET " + re.escape(path.encode())
+            routes.add(Route(pattern, "other", pages.bind, needs_token=False, needs_models=False))
     for add_routes in _PROTOCOLS:
         add_routes(routes, queries)
     routes.add(Route(rb".*", "other", pages.bind, needs_models=False))
