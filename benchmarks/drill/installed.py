@@ -22,7 +22,7 @@ from benchmarks.drill.report import Tally, print_table
 from benchmarks.drill.stages import around_the_switch
 from benchmarks.drill.tables import night_and_traffic
 from nightgate_core.errors import EXIT_REFUSED
-from nightgate_core.versions.store import Store
+from nightgate_core.versions.locations import open_store
 from tests.support.command import eventually, nightgate
 from tests.support.server import Server
 
@@ -70,9 +70,9 @@ def caller(server, traffic):
 
 
 def copy_in(network, base):
-    with Store(base).attempt() as attempt:
+    with open_store(base).reserve() as attempt:
         network.export(attempt.export)
-        return int(attempt.publish().name)
+        return int(attempt.store.commit(attempt).name)
 
 
 def is_stopped(server, version):

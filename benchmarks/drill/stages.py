@@ -11,8 +11,8 @@ from nightgate_core.gate.replay import ReplayContext
 from nightgate_core.publishing.publish import publish
 from nightgate_core.versions import controls
 from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.manifest import content_digest, read_manifest
-from nightgate_core.versions.store import Store
 from nightgate_serving.checker.checker import Checker, ReplayRequest
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.ipc.messages import SampledRows
@@ -25,7 +25,7 @@ class Stages:
     """One model's directory, with or without manifests. An objection is None if there is none."""
 
     def __init__(self, base, *, manifests):
-        self._store, self._manifests = Store(base), manifests
+        self._base, self._store, self._manifests = base, open_store(base), manifests
         self._checker, self._numbers = Checker(Settings()), itertools.count(1)
         self._live = self._newest = None
 
@@ -33,7 +33,7 @@ class Stages:
         """Makes it the incumbent, as `promote` would if the gate refused it."""
         if self._arrive(network, night):
             number = controls.promote(self._store, max(self._store.refused_exports()), None)
-            self._newest = self._store.versions()[number]
+            self._newest = self._store.locate(number)
         self._live = self._newest
         return self
 
@@ -49,18 +49,18 @@ class Stages:
         elif self._newest:
             shutil.rmtree(self._newest)
         if self._live:
-            asyncio.run(self._checker.forget(self._store.base, [self._live]))
+            asyncio.run(self._checker.forget(self._base, [self._live]))
         return objection
 
     def _arrive(self, network, night):
         if not self._manifests:
-            self._newest = network.export(self._store.base / str(next(self._numbers)))
+            self._newest = network.export(self._base / str(next(self._numbers)))
             return None
-        with self._store.attempt() as attempt:
+        with self._store.reserve() as attempt:
             network.export(attempt.export)
             outcome = publish(attempt, night.evidence(), native=False, training={})
         if outcome.published:
-            self._newest = self._store.base / str(outcome.version)
+            self._newest = self._base / str(outcome.version)
         return _objection("before publishing", outcome.verdict)
 
     async def _serve(self, before, after):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nightgate_core.errors import InputError
 
 if TYPE_CHECKING:
-    from nightgate_core.versions.store import Store
+    from nightgate_core.versions.store import VersionStore
 
 
 def add_base_arguments(
@@ -24,26 +24,25 @@ def add_base_arguments(
     parser.add_argument("--json", action="store_true", help="print the result for scripts")
 
 
-def open_store(arguments: argparse.Namespace) -> "Store":
-    from nightgate_core.versions.store import Store, default_state_dir
+def open_model_store(arguments: argparse.Namespace) -> "VersionStore":
+    from nightgate_core.versions.locations import open_store
 
-    store = Store(arguments.base, arguments.state_dir or default_state_dir())
-    if not store.base.is_dir():
-        raise InputError(f"{store.base} is not a directory.")
-    if not (store.versions() or store.private.is_dir()):
+    store = open_store(arguments.base, arguments.state_dir)
+    if not (store.scan().versions or store.refused_exports()):
         raise InputError(
-            f"{store.base} has no versions. Give one model's directory, such as models/income."
+            f"{store.location} has no versions. Give one model's directory, such as models/income."
         )
     return store
 
 
 def print_change(
-    arguments: argparse.Namespace, store: "Store", version: int | None, change: str
+    arguments: argparse.Namespace, store: "VersionStore", version: int | None, change: str
 ) -> int:
     import json
 
-    incumbent = store.incumbent()
-    live = incumbent.number if incumbent else None
+    from nightgate_core.versions.current import CurrentVersions
+
+    live = CurrentVersions(store).live_after()
     if arguments.json:
         print(json.dumps({"version": version, "live_version": live}))
     else:

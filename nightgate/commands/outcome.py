@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def print_outcome(outcome: "Outcome", *, as_json: bool) -> int:
     """Returns the exit code."""
-    from nightgate_core.versions.store import PRIVATE_FOLDER
+    from nightgate_core.versions.directory import PRIVATE_FOLDER
 
     if as_json:
         print(msgspec.json.encode(outcome).decode())

@@ -1,8 +1,8 @@
-"""`nightgate pin`."""
+"""`nightgate pin`: has servers serve one version until further notice."""
 
 import argparse
 
-from nightgate.commands.base_flags import add_base_arguments, open_store, print_change
+from nightgate.commands.base_flags import add_base_arguments, open_model_store, print_change
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from nightgate_core.versions import controls
 
-    store = open_store(arguments)
+    store = open_model_store(arguments)
     controls.pin(store, arguments.version, arguments.reason)
     return print_change(arguments, store, arguments.version, f"Pinned version {arguments.version}.")

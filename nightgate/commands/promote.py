@@ -1,8 +1,8 @@
-"""`nightgate promote`."""
+"""`nightgate promote`: overrides a refusal, a hold or a rollback."""
 
 import argparse
 
-from nightgate.commands.base_flags import add_base_arguments, open_store, print_change
+from nightgate.commands.base_flags import add_base_arguments, open_model_store, print_change
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from nightgate_core.versions import controls
 
-    store = open_store(arguments)
+    store = open_model_store(arguments)
     number = controls.promote(store, arguments.version, arguments.reason)
     change = f"Promoted version {number}."
     if number != arguments.version:

@@ -23,9 +23,10 @@ def run(arguments: argparse.Namespace) -> int:
     from nightgate_core.publishing.publish import publish
     from nightgate_core.runtime.adapter import ModelAdapter
     from nightgate_core.runtime.kind import is_table_export
-    from nightgate_core.versions.store import Store
+    from nightgate_core.versions.locations import open_store
 
     path, base = saved_models.find_model(arguments.model), arguments.base
+    store = open_store(base)
     if base.resolve().is_relative_to(path.resolve()) or (base / GRAPH_FILE).exists():
         raise InputError(f"{base} is part of a SavedModel. BASE is a directory of versions.")
     candidate = saved_models.open_candidate(path)
@@ -33,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
         return print_check(candidate, as_json=arguments.json, published=False)
     evidence = saved_models.held_out_evidence(candidate, arguments)
     earlier = candidate.manifest
-    with Store(base).attempt() as attempt:
+    with store.reserve() as attempt:
         # Contents only: a private temporary directory's modes would lock the server out.
         for name, file in files_under(path).items():
             (attempt.export / name).parent.mkdir(parents=True, exist_ok=True)

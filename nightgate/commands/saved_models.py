@@ -11,7 +11,8 @@ from nightgate_core.publishing.assessment import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter, open_adapter
 from nightgate_core.runtime.probes import judge_probes
 from nightgate_core.versions.completeness import verify
-from nightgate_core.versions.store import Store
+from nightgate_core.versions.current import CurrentVersions
+from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.verdict import Finding, Verdict
 from nightgate_training.scoring.held_out import Labelling, read_evidence
 from nightgate_training.scoring.model_inputs import ModelInputs
@@ -22,15 +23,15 @@ _PARTS = (GRAPH_FILE, f"{GRAPH_FILE}txt", "variables")
 
 def find_model(path: Path) -> Path:
     """A SavedModel itself, or the version that a server would pick from a model's directory."""
-    if not path.is_dir():
+    store = open_store(path)
+    if not store.deadline.run("is_dir", path.is_dir):
         advice = "Pass its directory." if path.name == GRAPH_FILE else "A SavedModel is one."
         raise InputError(f"{path} is not a directory. {advice}")
     if any((path / part).exists() for part in _PARTS):
         return path
-    store = Store(path)
-    if incumbent := store.incumbent():
+    if incumbent := CurrentVersions(store).incumbent():
         return incumbent.path
-    if store.versions() or store.refused_exports():
+    if store.scan().versions or store.refused_exports():
         raise InputError(f"{path} has no sound version. `nightgate status` says why.")
     raise InputError(f"{path} holds neither {GRAPH_FILE} nor numbered versions.")
 

@@ -1,10 +1,10 @@
-"""`nightgate status`."""
+"""`nightgate status`: shows which version is live, and the verdict on each."""
 
 import argparse
 import time
 from typing import TYPE_CHECKING
 
-from nightgate.commands.base_flags import add_base_arguments, open_store
+from nightgate.commands.base_flags import add_base_arguments, open_model_store
 from nightgate_core.printable import printable
 
 if TYPE_CHECKING:
@@ -23,9 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import msgspec
 
+    from nightgate_core.versions.current import CurrentVersions
     from nightgate_core.versions.history import read_history
 
-    history = read_history(open_store(arguments), None if arguments.all else _LISTED_VERSIONS)
+    current = CurrentVersions(open_model_store(arguments))
+    history = read_history(current, None if arguments.all else _LISTED_VERSIONS)
     if arguments.json:
         print(msgspec.json.encode(history).decode())
     else:
@@ -38,7 +40,14 @@ def _lines(history: "History") -> list[str]:
 
     newest = next(((entry.version, entry.verdict) for entry in history.versions), None)
     summary = headline(history.live_version, history.pinned_version, newest)
-    lines = [summary, ""]
+    lines = [summary]
+    if history.last_run and history.last_run.remark:
+        lines.append(history.last_run.remark)
+    for server in history.servers:
+        if server.live != history.live_version and not server.checking:
+            serves = "nothing" if server.live is None else f"version {server.live}"
+            lines.append(f"The server {server.server} serves {serves}.")
+    lines.append("")
     width = max((len(str(entry.version)) for entry in history.versions), default=0)
     for entry in history.versions:
         mark = "live" if entry.version == history.live_version else ""

@@ -1,8 +1,8 @@
-"""`nightgate unpin`."""
+"""`nightgate unpin`: has servers go back to the newest sound version."""
 
 import argparse
 
-from nightgate.commands.base_flags import add_base_arguments, open_store, print_change
+from nightgate.commands.base_flags import add_base_arguments, open_model_store, print_change
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from nightgate_core.versions import controls
 
-    store = open_store(arguments)
+    store = open_model_store(arguments)
     number = controls.unpin(store, arguments.reason)
     change = "No version was pinned." if number is None else f"Unpinned version {number}."
     return print_change(arguments, store, number, change)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from nightgate_core.versions.completeness import verify
-from nightgate_core.versions.store import Store
+from nightgate_core.versions.locations import open_store
 from tests.commands.in_process import nightgate
 
 
@@ -25,7 +25,7 @@ def test_a_refused_night_leaves_the_incumbent_and_the_next_goes_live(models, bas
     refused = publish(models / "shifted", base, data, expect=3).stdout
     assert "The mean prediction for 'yes'" in refused
     assert f"nightgate promote {base} 2" in refused
-    assert list(Store(base).versions()) == [1]
+    assert open_store(base).scan().versions == (1,)
 
     outcome = json.loads(publish(models / "sound", base, data, "--json").stdout)
     assert (outcome["published"], outcome["version"]) == (True, 3)

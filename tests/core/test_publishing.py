@@ -8,8 +8,8 @@ import pytest
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.publishing.assessment import Evidence
 from nightgate_core.publishing.publish import publish
+from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.manifest import TableFacts
-from nightgate_core.versions.store import Store
 from tests.support import models
 
 SCHEMA = Schema((Column("x", "number", 4),), "classification", ("y",), ("no", "yes"))
@@ -26,7 +26,7 @@ def offer(tmp_path):
         facts = TableFacts(rows, (1 - rate, rate))
         columns = {"x": ROWS} | more_columns
         evidence = Evidence(SCHEMA, facts, columns, labels, in_time_order=in_time_order)
-        with Store(tmp_path).attempt() as attempt:
+        with open_store(tmp_path).reserve() as attempt:
             shutil.copytree(source, attempt.export)
             outcome = publish(attempt, evidence, native=False, training={})
         checks = {found.check for found in outcome.verdict.findings if found.status == "refused"}

@@ -11,7 +11,8 @@ import pytest
 
 from nightgate_core.runtime.model import Model
 from nightgate_core.runtime.probes import judge_probes
-from nightgate_core.versions.decisions import Decision, DecisionLog, standing
+from nightgate_core.versions.decisions import Decision, Decisions
+from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.manifest import MANIFEST_FILE, read_manifest
 from tests.support.command import NIGHTGATE, nightgate
 
@@ -50,7 +51,9 @@ def test_decisions_open_whole(base):
     folder = base / ".nightgate/decisions"
     stored = [json.loads(path.read_text()) for path in folder.iterdir()]
     assert len(stored) == 5
-    assert holds(as_json(DecisionLog([folder]).read()), sorted(stored, key=lambda d: d["time"]))
+    assert holds(
+        as_json(list(open_store(base).scan().decisions)), sorted(stored, key=lambda d: d["time"])
+    )
 
 
 def test_the_history_reads_as_it_did(base):
@@ -71,7 +74,13 @@ def test_a_newer_or_damaged_decision_is_never_ignored(base):
     make_newer(path)
     assert "Upgrade nightgate" in nightgate("status", base, expect=1).stderr
     path.write_text("{")
-    assert f"{path.name} is damaged" in nightgate("status", base, expect=1).stderr
+    shown = nightgate("status", base).stdout
+    assert "version 4, was rolled back" in shown and f"{path.name} is damaged" in shown
+
+
+def test_a_damaged_record_of_a_deleted_version_blocks_nothing(base):
+    (base / ".nightgate/decisions/2-abcdef-accepted-1700000000.000000.json").touch()
+    assert "Version 3 is live" in nightgate("status", base).stdout
 
 
 def test_decisions_that_cannot_be_read_are_never_ignored(base):
@@ -93,6 +102,9 @@ def test_status_loads_no_numerical_library(base):
 def test_a_persons_word_stands_unless_a_server_knew_of_it():
     def decided(action, time, **more):
         return Decision(action=action, version=2, digest="d", reason="", time=time, **more)
+
+    def standing(decisions, version, digest):
+        return Decisions(decisions).standing(version, digest)
 
     refused, accepted = decided("refused", 9), decided("accepted", 10)
     promoted, broke = decided("promoted", 5, person="root"), decided("rolled_back", 1, despite=5)

@@ -107,11 +107,9 @@ def test_a_promotion_waives_what_it_overrode_and_nothing_else(base):
         nightgate("promote", base, 2)
         server.wait_until_live("m", 2)
         server.predict("m", models.rows(1000, seed=5))
-        time.sleep(2)
-        assert server.sanity("m")["live_version"] == 2
-
         send_unusual_rows(server, 1000)
-        assert "NaN" in server.wait_for_verdict("m", 2, "rolled_back")["reason"]
+        findings = server.wait_for_verdict("m", 2, "rolled_back")["findings"]
+        assert {found["check"] for found in findings if found["status"] == "refused"} == {"finite"}
         server.wait_until_live("m", 1)
 
         nightgate("promote", base, 2)
@@ -127,12 +125,12 @@ def test_a_pinned_version_alerts_and_is_never_replaced(base):
         send_unusual_rows(server, 1000)
         assert "NaN" in eventually(lambda: server.alerts("m").get("broken"))
         assert server.sanity("m")["live_version"] == 2
+        server.wait_for_verdict("m", 2, "warned")
 
         nightgate("unpin", base)
         server.wait_until_live("m", 3)
+        server.wait_for_verdict("m", 2, "rolled_back")
         nightgate("rollback", base)
-        server.wait_until_live("m", 2)
-        send_unusual_rows(server, 1000)
         server.wait_until_live("m", 1)
 
 

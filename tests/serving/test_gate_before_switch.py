@@ -243,7 +243,7 @@ def test_the_gate_can_be_told_to_let_everything_through(base, mode, verdict):
         models.place(models.collapsed(), base, 2)
         server.wait_until_live("m", 2)
         server.wait_for_verdict("m", 2, verdict)
-    assert not (base / ".nightgate").exists()
+    assert not (base / ".nightgate/decisions").exists()
 
 
 def test_a_models_own_bounds_apply_and_a_misspelt_limit_stops_start_up(base):

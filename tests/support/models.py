@@ -9,6 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from nightgate_core.data import tfrecord
+from nightgate_core.data.tensors import fill_proto
+from nightgate_core.versions.manifest import WARMUP_FILE
+from nightgate_proto import inference_pb2
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import tensorflow as tf
@@ -87,6 +92,17 @@ def slow():
         return {"y": x + tf.cast(done - rounds, tf.float32)}
 
     return export(serving_default=(serve, {"x": tf.TensorSpec([None], tf.float32)}))
+
+
+@functools.cache
+def endless_warm_up():
+    """Its warm-up request takes most of an hour."""
+    path = shutil.copytree(slow(), _CACHE / "endless")
+    log = inference_pb2.PredictionLog()
+    fill_proto(log.predict_log.request.inputs["x"], np.array([2e9], np.float32))
+    (path / WARMUP_FILE).parent.mkdir()
+    (path / WARMUP_FILE).write_bytes(tfrecord.frame(log.SerializeToString()))
+    return path
 
 
 @functools.cache

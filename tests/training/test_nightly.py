@@ -11,12 +11,13 @@ import polars as pl
 import pytest
 
 from nightgate_core.errors import NightgateError
+from nightgate_core.versions.current import CurrentVersions
 from nightgate_core.versions.decisions import Decision
+from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.manifest import content_digest
-from nightgate_core.versions.store import Store
+from nightgate_core.versions.retention import remove_old_versions
 from nightgate_training.config.settings import load_settings
 from nightgate_training.job.input_files import InputFiles
-from nightgate_training.job.retention import remove_abandoned_exports, remove_old_versions
 from tests.support.command import nightgate
 from tests.support.hook import Hook
 from tests.training.support import churn_file, customers, predict, saved, train, versions
@@ -53,11 +54,14 @@ def test_a_week_of_nights_in_crons_bare_environment(tmp_path, data, base, webhoo
     churn_file(tmp_path)  # The same bytes, written again.
     assert "Skipped" in night().stdout
     assert "Published version 2" in night("--force").stdout
+    assert "Version 2 is live. It passed the gate.\n\n" in nightgate("status", base).stdout
     saved(pl.read_csv(data).with_columns(pl.col("churned").shuffle(0)), data)
     assert "Refused version 3" in night(expect=3).stdout
     assert "Skipped" in night(expect=3).stdout
+    assert "was skipped" in nightgate("status", base).stdout
     age(data, hours=30)
     assert "has not arrived" in night(expect=1).stderr
+    assert "has not arrived" in nightgate("status", base).stdout
     assert versions(base) == ["1", "2"]
     assert [post["event"] for post in posts] == ["published", "published", "refused", "failed"]
     assert posts[2]["text"].startswith("churn: version 3 was refused.")
@@ -103,7 +107,7 @@ def test_a_full_disk_publishes_nothing_and_harms_nothing(tmp_path, data, copy_tr
         (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - 30_000))
         assert "The disk is full" in train(data, disk / "churn", "--force", expect=1)["log"]
         assert versions(disk / "churn") == ["1"]
-        assert Store(disk / "churn").incumbent().number == 1
+        assert CurrentVersions(open_store(disk / "churn")).incumbent().number == 1
         assert not list(disk.rglob("export"))
     finally:
         subprocess.run(["umount", disk], check=True)
@@ -113,21 +117,30 @@ def test_retention_spares_what_a_server_may_need(data, base, copy_trained):
     copy_trained(base)
     for number in range(2, 11):
         shutil.copytree(base / "1", base / str(number))
-    store, digest = Store(base), content_digest(base / "1")
+    store, digest = open_store(base), content_digest(base / "1")
     for action, number in (("pinned", 3), ("accepted", 4), ("accepted", 5), ("rolled_back", 9)):
         store.record(Decision(action=action, version=number, digest=digest, reason=""))
-    assert remove_old_versions(store, 1, base / "logs") == [1, 6]
+    assert remove_old_versions(store, 1) == [1, 6]
     assert "Removed old versions: 7" in train(data, base, "--force", "--keep-versions", 1)["log"]
 
 
-def test_only_long_abandoned_staging_is_removed(base):
-    store = Store(base)
-    old, recent = store.reserve(), store.reserve()
-    for folder in (old, recent):
-        (folder / "export").mkdir()
-    age(old, hours=25)
-    remove_abandoned_exports(store)
-    assert [(folder / "export").exists() for folder in (old, recent)] == [False, True]
+def test_a_refused_night_is_judged_again_once_the_incumbent_or_the_limits_change(
+    data, base, copy_trained
+):
+    copy_trained(base)
+    (base / "gate.toml").write_text("[bounds.'probabilities[yes]']\nmax_mean = 0.01\n")
+    assert not train(data, base, "--seed", 1, expect=3)["skipped"]
+    assert train(data, base, "--seed", 1, expect=3)["skipped"]
+    nightgate("promote", base, 2)
+    assert not train(data, base, "--seed", 1, expect=3)["skipped"]
+    (base / "gate.toml").unlink()
+    assert train(data, base, "--seed", 1)["published"]
+
+
+def test_a_bucket_is_refused_before_anything_is_written(data, tmp_path):
+    words = ("train", data, "--label", "churned", "--export", "s3://bucket/m")
+    assert "not a local path" in nightgate(*words, expect=2, cwd=tmp_path).stderr
+    assert [path.name for path in tmp_path.iterdir()] == [data.name]
 
 
 def test_the_shipped_job_file_is_valid():

@@ -19,9 +19,8 @@ from nightgate_core.statistics.sketch import series, summarise
 from nightgate_core.statistics.summaries import Distribution
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import Manifest
-from nightgate_core.versions.verdict import Finding, Verdict, finding
+from nightgate_core.versions.verdict import DISAGREEMENTS, Finding, Verdict, finding
 
-DISAGREEMENTS = frozenset({"shift", "saturation", "scale", "relation"})
 MOVED = 0.5  # The share of rows that must have moved for a version to be far from its usual.
 
 

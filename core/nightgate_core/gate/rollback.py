@@ -11,7 +11,6 @@ from nightgate_core.data.rows import join
 from nightgate_core.data.tensors import Array
 from nightgate_core.gate.baseline import Baseline
 from nightgate_core.gate.replay import (
-    DISAGREEMENTS,
     MOVED,
     Pairs,
     ReplayContext,
@@ -20,7 +19,7 @@ from nightgate_core.gate.replay import (
 )
 from nightgate_core.statistics.sketch import series
 from nightgate_core.versions.limits import Bounds
-from nightgate_core.versions.verdict import Finding, Verdict, finding
+from nightgate_core.versions.verdict import DISAGREEMENTS, Finding, Verdict, finding
 
 SHORT_WINDOW_ROWS = 500  # For faults of all the traffic, which should show quickly.
 LONG_WINDOW_ROWS = 10_000  # For faults of a small part of it.

@@ -16,7 +16,7 @@ from nightgate_core.publishing.assessment import Assessment, Evidence, Reference
 from nightgate_core.runtime import probes
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.sketch import series, summarise
-from nightgate_core.versions.limits import read_limits
+from nightgate_core.versions.current import CurrentVersions, LocalVersion
 from nightgate_core.versions.manifest import (
     MANIFEST_FILE,
     WARMUP_FILE,
@@ -25,7 +25,7 @@ from nightgate_core.versions.manifest import (
     content_digest,
     write_manifest,
 )
-from nightgate_core.versions.store import Attempt, Store, Version
+from nightgate_core.versions.store import Attempt
 from nightgate_core.versions.verdict import Verdict
 
 _MAX_MATCHES = 30  # A server that is further behind than this judges by agreement instead.
@@ -47,9 +47,11 @@ def publish(
     """Judges the SavedModel at `attempt.export`. `training` is stored in the manifest as it is."""
     export = attempt.export
     (export / MANIFEST_FILE).unlink(missing_ok=True)  # An earlier one describes another night.
-    incumbent = attempt.store.incumbent()
-    references = _references(attempt.store, incumbent)
-    result = assess(export, evidence, references, read_limits(attempt.store.base))
+    store = attempt.store
+    current = CurrentVersions(store)
+    incumbent = current.incumbent()
+    references = _references(current, incumbent)
+    result = assess(export, evidence, references, store.limits())
 
     signature = result.adapter.signature
     rows = probes.draw_rows(evidence.columns, evidence.distributions)
@@ -81,7 +83,7 @@ def publish(
     )
     write_manifest(export, manifest)
     published = not manifest.verdict.refused
-    path = attempt.publish() if published else attempt.set_aside()
+    path = store.commit(attempt) if published else store.set_aside(attempt)
     return Outcome(
         published,
         attempt.number,
@@ -92,20 +94,21 @@ def publish(
     )
 
 
-def _references(store: Store, incumbent: Version | None) -> list[Reference]:
+def _references(current: CurrentVersions, incumbent: LocalVersion | None) -> list[Reference]:
     """The incumbent, and the best version before it, so that small losses cannot add up."""
     if incumbent is None:
         return []
     references = [Reference(f"version {incumbent.number}", incumbent.path)]
     if incumbent.manifest and (best := incumbent.manifest.best):
-        for version in itertools.islice(store.servable(), _MAX_SEARCHED_VERSIONS):
-            if version.manifest and version.manifest.digest == best:
-                return [*references, Reference(f"version {version.number}", version.path)]
+        for stored in itertools.islice(current.sound_versions(), _MAX_SEARCHED_VERSIONS):
+            if stored.digest == best:
+                path = current.store.locate(stored.number)
+                return [*references, Reference(f"version {stored.number}", path)]
     return references
 
 
 def _matches(
-    result: Assessment, incumbent: Version | None, references: list[Reference]
+    result: Assessment, incumbent: LocalVersion | None, references: list[Reference]
 ) -> tuple[str, ...]:
     if (
         not incumbent
@@ -116,7 +119,7 @@ def _matches(
     if (row_count(result.outputs) or 0) < MIN_ROWS_FOR_SKILL:  # So few labels prove no match.
         return ()
     earlier = incumbent.manifest.matches if incumbent.manifest else ()
-    return (content_digest(incumbent.path), *earlier)[:_MAX_MATCHES]
+    return (incumbent.digest, *earlier)[:_MAX_MATCHES]
 
 
 def _best(result: Assessment) -> str | None:

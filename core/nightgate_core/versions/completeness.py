@@ -5,6 +5,7 @@ from pathlib import Path
 from nightgate_core.data.schema import GRAPH_FILE
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.files import checksum
+from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.manifest import Manifest, read_manifest
 
 
@@ -16,7 +17,7 @@ def verify(version: Path) -> Manifest | None:
     """Returns the manifest, if there is one, or raises a `StatusError` that names the fault."""
     manifest = verify_presence(version)
     for name, expected in manifest.checksums.items() if manifest else ():
-        if checksum(version / name) != expected:
+        if checksum(version / name, note_progress) != expected:
             raise StatusError(Code.DATA_LOSS, f"{name} does not match its manifest's checksum.")
     return manifest
 

@@ -1,28 +1,33 @@
-"""Lasting verdicts and people's choices. Each is a file that is written once and never changed."""
+"""Decisions about versions: the servers' lasting verdicts, and what people chose.
 
+Each decision is stored once and never changed. It names the content of its version by a digest, so
+it does not apply to other files that are later put under the same number.
+"""
+
+import re
 import time
-from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from typing import Literal, cast, get_args
 
 import msgspec
 from msgspec import Struct
 
-from nightgate_core.errors import NightgateError
-from nightgate_core.files import write_atomically
 from nightgate_core.versions.formats import decode_stored
 from nightgate_core.versions.verdict import Finding
 
 FORMAT = 1
 
 Action = Literal["accepted", "held", "refused", "rolled_back", "promoted", "pinned", "unpinned"]
-BLOCKING: tuple[Action, ...] = ("held", "refused", "rolled_back")
 
 # Replicas may disagree, and their clocks too. Among servers the gravest decision stands.
 _GRAVITY = {"held": 1, "accepted": 2, "refused": 3, "rolled_back": 3}
+_PINS = ("pinned", "unpinned")
+_NAME = re.compile(rf"(\d+)-([0-9a-f]*)-({'|'.join(get_args(Action))})-(\d+\.\d+)\.json")
 
 
 class Decision(Struct, frozen=True, kw_only=True):
+    """One thing that a server or a person decided about one version."""
+
     format: int = FORMAT
     action: Action
     version: int
@@ -34,74 +39,58 @@ class Decision(Struct, frozen=True, kw_only=True):
     despite: float | None = None
     time: float = msgspec.field(default_factory=time.time)
 
-
-class DecisionLog:
-    """Reads the decisions in any of `folders`, and remembers them if a folder drops out."""
-
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self.folders = folders
-        self._known: dict[str, Decision] = {}
-
-    def read(self) -> list[Decision]:
-        for folder in self.folders:
-            for path in _listed(folder, is_shared=folder is self.folders[0]):
-                if path.name not in self._known and _is_decision(path.name):
-                    self._known[path.name] = _read(path)
-        return sorted(self._known.values(), key=lambda decision: decision.time)
-
-    def record(self, decision: Decision, *, shared: bool = True) -> Path:
-        """Writes to the first folder that takes it. It holds for this process even if none does.
-
-        The first folder is the shared one, and is passed over unless `shared`.
-        """
-        name = f"{decision.version}-{decision.digest}-{decision.action}-{decision.time:.6f}.json"
-        self._known[name] = decision
-        failure = OSError("there is no folder to write to")
-        for folder in self.folders if shared else self.folders[1:]:
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                write_atomically(folder / name, msgspec.json.encode(decision) + b"\n")
-                return folder
-            except OSError as error:
-                failure = error
-        raise failure
+    @property
+    def name(self) -> str:
+        """The name that it is stored under."""
+        return f"{self.version}-{self.digest}-{self.action}-{self.time:.6f}.json"
 
 
-def _listed(folder: Path, *, is_shared: bool) -> list[Path]:
+def decode_decision(name: str, content: bytes) -> Decision | None:
+    """A damaged decision still counts, because its name says what was decided.
+
+    None means that neither the name nor the content is that of a decision.
+    """
     try:
-        return list(folder.iterdir())
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except PermissionError:
-        if is_shared:  # To pass over it would be to serve what others have rolled back.
-            raise
-        return []
+        return decode_stored(content, Decision, name, newest_format=FORMAT)
+    except msgspec.DecodeError:
+        if not (parts := _NAME.fullmatch(name)):
+            return None
+    action = cast(Action, parts[3])
+    return Decision(
+        action=action,
+        version=int(parts[1]),
+        digest=parts[2],
+        reason=f"The reason is lost, because the record {name} is damaged.",
+        person=None if action in ("accepted", "held", "refused") else "unknown",
+        time=float(parts[4]),
+    )
 
 
-def _is_decision(name: str) -> bool:
-    return name.endswith(".json") and not name.startswith(".")
+class Decisions:
+    """All the decisions about one model, arranged to tell which are in force."""
 
+    def __init__(self, decisions: Iterable[Decision] = ()) -> None:
+        distinct = {decision.name: decision for decision in decisions}
+        self._all = sorted(distinct.values(), key=lambda decision: decision.time)
+        self._by_version: dict[int, list[Decision]] = {}
+        for decision in self._all:
+            self._by_version.setdefault(decision.version, []).append(decision)
+        last = next((d for d in reversed(self._all) if d.action in _PINS), None)
+        self.pin = last if last and last.action == "pinned" else None
 
-def _read(path: Path) -> Decision:
-    try:
-        return decode_stored(path.read_bytes(), Decision, str(path), newest_format=FORMAT)
-    except msgspec.DecodeError as error:
-        raise NightgateError(f"{path} is damaged ({error}). Restore or delete it.") from error
+    def __iter__(self) -> Iterator[Decision]:
+        return iter(self._all)
 
+    def about(self, version: int) -> list[Decision]:
+        return self._by_version.get(version, [])
 
-def standing(decisions: Iterable[Decision], version: int, digest: str) -> Decision | None:
-    """The decision in force for a version: a person's latest, unless a server overruled it."""
-    about = [
-        decision
-        for decision in decisions
-        if (decision.version, decision.digest) == (version, digest)
-        and decision.action not in ("pinned", "unpinned")
-    ]
-    person = max((d for d in about if d.person), key=lambda d: d.time, default=None)
-    servers = (d for d in about if not d.person and (not person or d.despite == person.time))
-    return max(servers, key=lambda d: (_GRAVITY[d.action], d.time), default=person)
-
-
-def current_pin(decisions: Sequence[Decision]) -> Decision | None:
-    pins = [decision for decision in decisions if decision.action in ("pinned", "unpinned")]
-    return pins[-1] if pins and pins[-1].action == "pinned" else None
+    def standing(
+        self, version: int, digest: str | None, *, by_people_only: bool = False
+    ) -> Decision | None:
+        """A person's latest decision stands, unless a server that knew of it overruled it."""
+        about = [d for d in self.about(version) if d.digest == digest and d.action not in _PINS]
+        person = next((d for d in reversed(about) if d.person), None)
+        if by_people_only:
+            return person
+        servers = (d for d in about if not d.person and (not person or d.despite == person.time))
+        return max(servers, key=lambda d: (_GRAVITY[d.action], d.time), default=person)

@@ -1,17 +1,19 @@
-"""A model's versions and their verdicts, as its directory alone tells them."""
+"""A model's versions and their verdicts, as `nightgate status` and the sanity report show them."""
 
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nightgate_core.errors import StatusError
-from nightgate_core.versions.completeness import Incomplete, verify_presence
-from nightgate_core.versions.decisions import Action, current_pin
-from nightgate_core.versions.store import Store
+from nightgate_core.versions.completeness import Incomplete
+from nightgate_core.versions.current import CurrentVersions
+from nightgate_core.versions.decisions import Action, Decision
+from nightgate_core.versions.records import LastRun, ServerRecord
+from nightgate_core.versions.store import StoredVersion
 from nightgate_core.versions.verdict import Finding
 
-Word = Literal[
+VersionStatus = Literal[
     "passed",
     "unverified",
     "promoted",
@@ -22,16 +24,19 @@ Word = Literal[
     "waiting",
     "failed",
 ]
+BLOCKED: tuple[VersionStatus, ...] = ("held", "refused", "rolled_back")
 UNCOMPARED = "It has no manifest, and has not been compared with an earlier version."
+BEING_CHECKED = "It is being checked."
 
-_WORDS: dict[Action, Word] = {
+_MAX_REASON_CHARACTERS = 600  # TensorFlow's errors can run to pages.
+_STATUSES: dict[Action, VersionStatus] = {
     "accepted": "passed",
     "promoted": "promoted",
     "held": "held",
     "refused": "refused",
     "rolled_back": "rolled_back",
 }
-_PHRASES: dict[Word, str] = {
+_PHRASES: dict[VersionStatus, str] = {
     "passed": "passed the gate",
     "unverified": "is unverified, for lack of evidence",
     "promoted": "was promoted by hand",
@@ -44,70 +49,96 @@ _PHRASES: dict[Word, str] = {
 }
 
 
-class Standing(Struct, frozen=True):
+class Judgement(Struct, frozen=True):
+    """Where a version stands, and why."""
+
+    status: VersionStatus
+    reason: str
+    findings: tuple[Finding, ...] = ()
+
+
+class HistoryEntry(Struct, frozen=True):
+    """One version, or one export that the trainer refused."""
+
     version: int
     published: bool
     created: float
-    verdict: Word
+    verdict: VersionStatus
     reason: str
     findings: tuple[Finding, ...] = ()
     metrics: dict[str, float | None] = {}
 
 
 class History(Struct, frozen=True):
-    live_version: int | None  # The one that a server would pick.
+    """The output of `nightgate status --json`."""
+
+    live_version: int | None
     pinned_version: int | None
-    versions: list[Standing]
+    versions: list[HistoryEntry]
     older_versions: int
+    servers: list[ServerRecord]  # Those that are running.
+    last_run: LastRun | None
 
 
-def read_history(store: Store, max_versions: int | None) -> History:
-    published, incumbent = store.versions(), store.incumbent()
-    paths = store.refused_exports() | published
-    numbers = sorted(paths, reverse=True)[:max_versions]
-    if incumbent and incumbent.number not in numbers:
-        numbers.append(incumbent.number)
-    pin = current_pin(store.decisions.read())
+def judgement_of(stored: StoredVersion, decision: Decision | None) -> Judgement:
+    """What the store alone says about a version."""
+    if stored.fault:
+        return judgement_of_fault(stored.fault)
+    if decision:
+        return Judgement(_STATUSES[decision.action], decision.reason, decision.findings)
+    if verdict := stored.verdict:
+        return Judgement(verdict.status, verdict.reason, verdict.findings)
+    return Judgement("unverified", UNCOMPARED)
+
+
+def judgement_of_fault(fault: StatusError) -> Judgement:
+    reason = " ".join(str(fault).split())[:_MAX_REASON_CHARACTERS]
+    if isinstance(fault, Incomplete):
+        return Judgement("waiting", f"It is not whole yet. {reason}")
+    return Judgement("failed", reason)
+
+
+def as_served(judgement: Judgement) -> Judgement:
+    """A version that failed a check and is served all the same shows as `warned`."""
+    return replace(judgement, status="warned") if judgement.status in BLOCKED else judgement
+
+
+def read_history(current: CurrentVersions, max_versions: int | None) -> History:
+    live, store = current.live_now(), current.store
+    known = {*current.scan.versions, *store.refused_exports()}
+    numbers = sorted(known, reverse=True)[:max_versions]
+    if live in known and live not in numbers:
+        numbers += [live or 0]
     return History(
-        incumbent.number if incumbent else None,
-        pin.version if pin else None,
-        [
-            standing_of(store, number, paths[number], published=number in published)
-            for number in numbers
-        ],
-        len(paths) - len(numbers),
+        live,
+        current.situation().pinned,
+        [_entry(current, number, live) for number in numbers],
+        len(known) - len(numbers),
+        current.running,
+        store.last_run(),
     )
 
 
-def standing_of(store: Store, number: int, path: Path, *, published: bool) -> Standing:
-    created = path.stat().st_mtime
-    try:
-        manifest, decision = verify_presence(path), store.decision_on(number, path)
-    except Incomplete as error:
-        return Standing(number, published, created, "waiting", f"It is not whole yet. {error}")
-    except (StatusError, OSError) as error:
-        return Standing(number, published, created, "failed", str(error))
-    created, metrics = (manifest.created, manifest.metrics) if manifest else (created, {})
-    if decision:
-        word = _WORDS[decision.action]
-        return Standing(
-            number, published, created, word, decision.reason, decision.findings, metrics
-        )
-    if manifest:
-        verdict = manifest.verdict
-        return Standing(
-            number, published, created, verdict.status, verdict.reason, verdict.findings, metrics
-        )
-    return Standing(number, published, created, "unverified", UNCOMPARED)
+def _entry(current: CurrentVersions, number: int, live: int | None) -> HistoryEntry:
+    stored, server = current.describe(number), current.server
+    found = judgement_of(stored, current.scan.decisions.standing(number, stored.digest))
+    if number in server.checking and not stored.fault:
+        found = Judgement("waiting", BEING_CHECKED)
+    elif number in server.held and found.status not in (*BLOCKED, "promoted"):
+        found = Judgement("held", server.held[number])
+    if number in (live, *server.selection.named):
+        found = as_served(found)
+    details = (found.status, found.reason, found.findings, stored.metrics)
+    return HistoryEntry(number, stored.is_published, stored.created, *details)
 
 
-def headline(live: int | None, pinned: int | None, newest: tuple[int, Word] | None) -> str:
+def headline(live: int | None, pinned: int | None, newest: tuple[int, VersionStatus] | None) -> str:
     """Answers whether last night's model is fine."""
     serving = "Nothing can be served." if live is None else f"Version {live} is live."
     if live is not None and live == pinned:
         serving = f"Version {live} is pinned and live."
     if newest is None:
         return serving
-    number, word = newest
+    number, status = newest
     subject = "It" if number == live else f"The newest, version {number},"
-    return f"{serving} {subject} {_PHRASES[word]}."
+    return f"{serving} {subject} {_PHRASES[status]}."

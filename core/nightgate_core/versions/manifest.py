@@ -12,6 +12,7 @@ from nightgate_core.data.schema import Schema
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.files import Checksum, checksum, files_under
 from nightgate_core.statistics.summaries import Distribution, Summary
+from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.formats import decode_stored
 from nightgate_core.versions.verdict import Verdict
 
@@ -80,7 +81,9 @@ def write_manifest(version: Path, manifest: Manifest) -> None:
 
 def checksums_of(version: Path) -> dict[str, Checksum]:
     files = files_under(version)
-    return {name: checksum(path) for name, path in files.items() if name != MANIFEST_FILE}
+    return {
+        name: checksum(path, note_progress) for name, path in files.items() if name != MANIFEST_FILE
+    }
 
 
 def digest_of(checksums: Mapping[str, Checksum]) -> str:

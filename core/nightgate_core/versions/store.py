@@ -1,147 +1,176 @@
-"""One model's directory of numbered versions."""
+"""The interface to wherever one model's versions are kept.
 
-import contextlib
-import hashlib
-import os
-import re
-import shutil
-from collections.abc import Iterator
+The trainer, the servers and the commands share nothing else. Every method either returns or raises
+a `NightgateError` within the store's deadline, which counts the time without progress.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from nightgate_core.errors import InputError, StatusError
-from nightgate_core.files import flush, flush_tree
-from nightgate_core.versions.completeness import verify
-from nightgate_core.versions.decisions import BLOCKING, Decision, DecisionLog, current_pin, standing
-from nightgate_core.versions.manifest import Manifest, content_digest
+from msgspec import Struct
 
-PRIVATE_FOLDER = ".nightgate"
-_VERSION_NAME = re.compile(r"[0-9]{1,19}")
-_MAX_VERSION = 2**63 - 1
+from nightgate_core.data.schema import Schema
+from nightgate_core.errors import Code, StatusError
+from nightgate_core.versions.deadlines import Deadline
+from nightgate_core.versions.decisions import Decision, Decisions
+from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.manifest import Manifest
+from nightgate_core.versions.records import LastRun, ServerRecord
+from nightgate_core.versions.verdict import Verdict
+
+P = ParamSpec("P")
+S = TypeVar("S", bound="VersionStore")
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Version:
+class FileStamp(NamedTuple):
+    size: int
+    modified: float
+    changed: float
+
+
+Stamp = dict[str, FileStamp]  # Of each file in a version. It changes whenever they do.
+
+
+class DirectoryScan(Struct, frozen=True):
+    """One listing of the store."""
+
+    versions: tuple[int, ...] = ()  # Highest first.
+    decisions: Decisions = Decisions()
+    skipped: frozenset[str] = frozenset()  # Names that are not those of versions.
+
+
+class StoredVersion(Struct, frozen=True, kw_only=True):
+    """What a version's files say about it. The fields from `verdict` on come from its manifest."""
+
     number: int
+    is_published: bool = True  # If not, it is an export that the trainer refused.
+    stamp: Stamp = {}
+    created: float = 0.0
+    digest: str | None = None  # None if that would mean reading the weights, and nobody asked.
+    fault: StatusError | None = None
+    verdict: Verdict | None = None
+    metrics: dict[str, float | None] = {}
+    schema: Schema | None = None
+    best: str | None = None
+
+
+class Snapshot(Struct, frozen=True):
+    """A whole, verified copy of a version in a local folder."""
+
     path: Path
+    stored: StoredVersion
     manifest: Manifest | None
 
 
-def default_state_dir() -> Path | None:
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
-    return Path(home, "nightgate") if Path(home).is_absolute() else None
-
-
-def is_version_name(name: str) -> bool:
-    return bool(_VERSION_NAME.fullmatch(name)) and int(name) <= _MAX_VERSION
-
-
-def numbered_folders(parent: Path) -> dict[int, Path]:
-    """Highest first. `00000123` is 123, as it is to TensorFlow Serving."""
-    with os.scandir(parent) as entries:
-        found = sorted(
-            (int(e.name), e.name) for e in entries if is_version_name(e.name) and e.is_dir()
-        )
-    return {number: parent / name for number, name in reversed(found)}
-
-
-class Store:
-    def __init__(self, base: Path, state_dir: Path | None = None) -> None:
-        """`state_dir` has the decisions of a server that could not write to `base`."""
-        self.base = base
-        self.private = base / PRIVATE_FOLDER
-        self._attempts = self.private / "attempts"
-        folders = [self.private / "decisions"]
-        if state_dir:
-            folders.append(
-                state_dir / hashlib.sha256(os.fsencode(base.absolute())).hexdigest()[:16]
-            )
-        self.decisions = DecisionLog(folders)
-
-    def versions(self) -> dict[int, Path]:
-        return numbered_folders(self.base) if self.base.exists() else {}
-
-    def refused_exports(self, latest_attempts: int | None = None) -> dict[int, Path]:
-        attempts = numbered_folders(self._attempts) if self._attempts.exists() else {}
-        paths = {
-            number: attempts[number] / "refused" for number in list(attempts)[:latest_attempts]
-        }
-        return {number: path for number, path in paths.items() if path.is_dir()}
-
-    def decision_on(self, number: int, path: Path) -> Decision | None:
-        about = [decision for decision in self.decisions.read() if decision.version == number]
-        return standing(about, number, content_digest(path)) if about else None
-
-    def servable(self) -> Iterator[Version]:
-        """Whole versions that nothing blocks, in the order that a server would try them."""
-        versions = self.versions()
-        pin = current_pin(self.decisions.read())
-        pinned = pin.version if pin else None
-        for number in sorted(versions, key=lambda number: number != pinned):
-            path = versions[number]
-            with contextlib.suppress(StatusError):
-                decision = self.decision_on(number, path)
-                if number != pinned and decision and decision.action in BLOCKING:
-                    continue
-                manifest = verify(path)
-                is_named = number == pinned or (decision and decision.action == "promoted")
-                if is_named or not (manifest and manifest.verdict.refused):
-                    yield Version(number, path, manifest)
-
-    def record(self, decision: Decision) -> Path:
-        """Never writes into a directory that is gone or empty: that may be a lost mount."""
-        try:
-            is_mounted = bool(self.versions())
-        except OSError:
-            is_mounted = False
-        return self.decisions.record(decision, shared=is_mounted)
-
-    def incumbent(self) -> Version | None:
-        return next(self.servable(), None)
-
-    def prepare(self) -> None:
-        """Creates the directory for a publisher. A server never does."""
-        try:
-            self._attempts.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.base}: {error.strerror}.") from error
-
-    @contextlib.contextmanager
-    def attempt(self) -> Iterator["Attempt"]:
-        """Reserves the next number. Whatever is still staged at the end is removed."""
-        attempt = Attempt(self, self.reserve())
-        try:
-            yield attempt
-        finally:
-            shutil.rmtree(attempt.export, ignore_errors=True)
-
-    def reserve(self) -> Path:
-        # The folder stays for good, so that a number is never used for two exports.
-        self.prepare()
-        while True:
-            taken = [*self.versions(), *numbered_folders(self._attempts)]
-            folder = self._attempts / str(max(taken, default=0) + 1)
-            with contextlib.suppress(FileExistsError):
-                folder.mkdir()
-                return folder
-
-
+@dataclass
 class Attempt:
-    """A reserved number, and a place to stage its export where no server looks."""
+    """A reserved number, and a local folder to write its export to, where no server looks."""
 
-    def __init__(self, store: Store, folder: Path) -> None:
-        self.store = store
-        self.number = int(folder.name)
-        self.export = folder / "export"
+    store: "VersionStore"
+    number: int
+    export: Path
 
-    def publish(self) -> Path:
-        flush_tree(self.export)
-        if max(self.store.versions(), default=0) >= self.number:  # Overtaken while staging.
-            self.number = int(self.store.reserve().name)
-        published = self.export.rename(self.store.base / str(self.number))
-        flush(self.store.base)
-        return published
 
-    def set_aside(self) -> Path:
-        flush_tree(self.export)
-        return self.export.rename(self.export.with_name("refused"))
+class VersionStore(ABC):
+    """One model's versions, its decisions and its limits."""
+
+    def __init__(self, location: str, deadline_seconds: float) -> None:
+        self.location = location
+        self.deadline = Deadline(location, deadline_seconds)
+
+    @abstractmethod
+    def scan(self) -> DirectoryScan:
+        """Lists versions and decisions cheaply. It gives the same object until they change."""
+
+    @abstractmethod
+    def refused_exports(self, latest_attempts: int | None = None) -> tuple[int, ...]:
+        """The exports that the trainer set aside, highest first."""
+
+    @abstractmethod
+    def limits(self) -> Limits:
+        """The model's `gate.toml`. A mistake in it raises `InputError`."""
+
+    @abstractmethod
+    def stamp(self, number: int) -> Stamp: ...
+
+    @abstractmethod
+    def describe(self, number: int, *, reads_weights: bool = False) -> StoredVersion:
+        """Reads a version or a refused export. Anything wrong with it is given as its `fault`.
+
+        Checksums are verified only with `reads_weights`.
+        """
+
+    @abstractmethod
+    def fetch(self, number: int, destination: Path) -> Snapshot:
+        """Copies a version to a new local folder. Raises `Incomplete` if it is still arriving."""
+
+    @abstractmethod
+    def locate(self, number: int) -> Path:
+        """A local folder to read a version or refused export from. It may be the original."""
+
+    @abstractmethod
+    def record(self, decision: Decision) -> None:
+        """A person's decision must reach every server. A server may keep its own to itself."""
+
+    @abstractmethod
+    def servers(self) -> list[ServerRecord]:
+        """The records that have not expired."""
+
+    @abstractmethod
+    def record_server(self, record: ServerRecord) -> None: ...
+
+    @abstractmethod
+    def last_run(self) -> LastRun | None: ...
+
+    @abstractmethod
+    def record_run(self, run: LastRun) -> None:
+        """Does nothing in a store that has no versions and no refused exports yet."""
+
+    @abstractmethod
+    def reserve(self) -> AbstractContextManager[Attempt]:
+        """Takes the next number for good. What is still staged at the end is removed."""
+
+    @abstractmethod
+    def commit(self, attempt: Attempt) -> Path:
+        """Publishes in one step. If a higher version came first, `attempt` gets a new number."""
+
+    @abstractmethod
+    def set_aside(self, attempt: Attempt) -> Path:
+        """Keeps a refused export where no server looks."""
+
+    @abstractmethod
+    def remove(self, numbers: Collection[int]) -> None:
+        """Deletes versions and refused exports. No server ever sees half of one."""
+
+    @abstractmethod
+    def lease(self) -> AbstractContextManager[Path]:
+        """Makes this the only trainer, and gives it a local folder that outlasts the run.
+
+        It fails at once if publishing would, so that a night of training is not wasted.
+        """
+
+
+def with_deadline(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
+    """Runs a store's method under its deadline, and turns an `OSError` into a message."""
+
+    @functools.wraps(method)
+    def run(store: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        # One version that hangs must not keep the others from being read.
+        subject = method, *(number for number in args if isinstance(number, int))
+        try:
+            return store.deadline.run(subject, lambda: method(store, *args, **kwargs))
+        except OSError as error:
+            raise storage_fault(error, store.location) from error
+
+    return run
+
+
+def storage_fault(error: OSError, location: str) -> StatusError:
+    code = Code.PERMISSION_DENIED if isinstance(error, PermissionError) else Code.UNAVAILABLE
+    return StatusError(code, f"Cannot use {error.filename or location}: {error.strerror or error}.")

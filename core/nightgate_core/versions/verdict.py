@@ -1,4 +1,4 @@
-"""What the gate says."""
+"""What the gate says about a version: a finding for each check, and one verdict over them all."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -6,6 +6,9 @@ from typing import Literal
 from msgspec import Struct
 
 Status = Literal["passed", "unverified", "refused"]
+
+# These checks show only that two versions differ, and not which of them is wrong.
+DISAGREEMENTS = frozenset({"shift", "saturation", "scale", "relation"})
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):
@@ -43,3 +46,8 @@ def finding(check: str, *, sound: bool, value: float, limit: float, fault: str) 
     return Finding(
         check, "passed" if sound else "refused", "" if sound else fault, float(value), float(limit)
     )
+
+
+def is_only_disagreement(findings: Iterable[Finding]) -> bool:
+    failed = {found.check for found in findings if found.status == "refused"}
+    return bool(failed) and failed <= DISAGREEMENTS

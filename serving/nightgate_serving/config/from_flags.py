@@ -9,11 +9,11 @@ from typing import Any
 
 from nightgate_core.cpus import usable_cpus
 from nightgate_core.errors import InputError
-from nightgate_core.versions.store import default_state_dir
+from nightgate_core.versions.locations import default_state_dir, local_path
 from nightgate_core.webhook import check_url
 from nightgate_serving.config import upstream_files
 from nightgate_serving.config.flags import IGNORED_SWITCHES, IGNORED_VALUES, given_settings
-from nightgate_serving.config.models import configured_models, local_path
+from nightgate_serving.config.models import configured_models
 from nightgate_serving.config.secrets import read_secrets
 from nightgate_serving.config.settings import Batching, Settings
 from nightgate_serving.config.workers import default_workers

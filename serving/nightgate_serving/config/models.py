@@ -1,13 +1,14 @@
 """Which models to serve, from a path, from flags or from a model config."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nightgate_core.data.schema import GRAPH_FILE
 from nightgate_core.errors import InputError
-from nightgate_core.versions.store import PRIVATE_FOLDER, numbered_folders
+from nightgate_core.versions.directory import PRIVATE_FOLDER, numbered_folders
+from nightgate_core.versions.locations import local_path
+from nightgate_core.versions.policy import Selection
 from nightgate_proto import management_pb2 as pb
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.config.upstream_files import read_message
@@ -19,9 +20,7 @@ class ModelConfig:
 
     name: str
     base: Path
-    latest: int | None = 1  # How many of the newest sound versions to serve. None is all.
-    specific: tuple[int, ...] | None = None
-    labels: dict[str, int] = field(default_factory=dict)
+    selection: Selection = field(default_factory=Selection)
 
 
 def configured_models(settings: Settings) -> list[ModelConfig]:
@@ -61,20 +60,25 @@ def _model(entry: pb.ModelConfig) -> ModelConfig:
     base = local_path(entry.base_path)
     if not base.is_absolute():
         raise InputError(f"The base_path of {name!r} must be absolute, and is {entry.base_path!r}.")
-    return ModelConfig(
-        name,
-        base,
+    selection = Selection(
         latest=None if policy.HasField("all") else policy.latest.num_versions or 1,
         specific=tuple(policy.specific.versions) if policy.HasField("specific") else None,
         labels=dict(entry.version_labels),
     )
+    return ModelConfig(name, base, selection)
 
 
-def local_path(text: str) -> Path:
-    text = text.removeprefix("file://")
-    if "://" in text or "\0" in text:
-        raise InputError(f"{text!r} is not a local path. Mount the bucket, or sync it to a folder.")
-    return Path(os.path.expanduser(text))  # noqa: PTH111
+def new_models(settings: Settings, known: Collection[Path]) -> list[ModelConfig]:
+    """The models that have appeared under the served path, other than those at `known`."""
+    if not settings.path or settings.model_name or _is_base(settings.path):
+        return []
+    others = (path for path in settings.path.iterdir() if path not in known)
+    return [ModelConfig(path.name, path) for path in sorted(bases_among(others))]
+
+
+def inner_base(path: Path) -> Path | None:
+    """A folder in `path` that has versions, for when someone has named the wrong level."""
+    return min(bases_among(path.iterdir()), default=None)
 
 
 def _models_under(path: Path, name: str | None) -> list[ModelConfig]:

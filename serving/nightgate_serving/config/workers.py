@@ -48,7 +48,9 @@ def _served_sizes(model: ModelConfig) -> list[int]:
     sizes = []
     with contextlib.suppress(OSError):
         folders = {int(path.name): path for path in model.base.iterdir() if path.name.isdecimal()}
-        for number in model.specific or sorted(folders, reverse=True)[: model.latest]:
+        for number in (
+            model.selection.specific or sorted(folders, reverse=True)[: model.selection.latest]
+        ):
             files = folders[number].rglob("*") if number in folders else ()
             sizes.append(sum(file.stat().st_size for file in files if file.is_file()))
     return sizes

@@ -73,6 +73,8 @@ def _reasons(report: ModelReport) -> list[tuple[str, str]]:
         # A person's decision, or a rollback, says more than its findings do.
         is_whole = " ".join(found.message for found in failed) == newest.reason
         reasons = [(f.check, f.message) for f in failed] if is_whole else [("", newest.reason)]
+    if report.last_run and report.last_run.remark:
+        reasons.append(("training", report.last_run.remark))
     return [*reasons, *((alert.kind, alert.message) for alert in report.alerts)]
 
 

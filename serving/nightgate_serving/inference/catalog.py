@@ -13,11 +13,13 @@ from nightgate_serving.inference.batch_queue import BatchQueue
 from nightgate_serving.inference.call import Call, Source
 from nightgate_serving.inference.context import WorkerContext
 from nightgate_serving.inference.servable import Servable
-from nightgate_serving.ipc.messages import Observation, Route, VersionStatus
+from nightgate_serving.ipc.messages import Observation, Route, ServableStatus
 from nightgate_serving.monitoring.observer import Observer
 from nightgate_serving.telemetry.meters import UPSTREAM
 
 _RETIRE_SECONDS = 0.5  # For the calls in hand on an outgoing version to be observed.
+_MAX_ROLLBACKS_AT_ONCE = 8
+_NO_VERSION = "It has no version yet."
 
 
 class Served:
@@ -76,11 +78,12 @@ class Catalog:
         self.shared = shared
         self.has_begun = asyncio.Event()
         self.is_ready = False
-        self.statuses: dict[str, list[VersionStatus]] = {}
+        self.statuses: dict[str, list[ServableStatus]] = {}
         self.on_change: list[Callable[[], None]] = []
         self._routes: dict[str, Route] = {}
         self._served: dict[str, dict[int, Served]] = {}
         self._loaded: dict[str, dict[Path, Servable]] = defaultdict(dict)
+        self._staged: dict[Path, Servable] = {}
         self._retired: list[Served] = []
         self._last_observations: list[Observation] = []
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -88,6 +91,7 @@ class Catalog:
         # One thread, because each thread that loads models keeps a heap of its own.
         self._loader = ThreadPoolExecutor(1)
         self._loader.submit(api)
+        self._rollback_loaders = ThreadPoolExecutor(_MAX_ROLLBACKS_AT_ONCE)
 
     @property
     def names(self) -> list[str]:
@@ -113,7 +117,7 @@ class Catalog:
             else f"Model {name!r} has no version to serve yet. Its status says why.",
         )
 
-    def status(self, name: str, version: int | None) -> list[VersionStatus]:
+    def status(self, name: str, version: int | None) -> list[ServableStatus]:
         if name not in self.statuses:
             raise self._unknown_model(name)
         found = [entry for entry in self.statuses[name] if version in (None, entry.version)]
@@ -122,19 +126,36 @@ class Catalog:
             raise StatusError(Code.NOT_FOUND, f"The server has not seen {which} of {name!r}.")
         return found
 
+    def unavailable(self) -> dict[str, str]:
+        """The models that have no version to serve, each with the reason."""
+        return {
+            name: next((s.message for s in self.statuses.get(name, ()) if s.message), _NO_VERSION)
+            for name, served in sorted(self._served.items())
+            if not served
+        }
+
     def _unknown_model(self, name: str) -> StatusError:
         known = ", ".join(self._routes) or "none"
         return StatusError(Code.NOT_FOUND, f"There is no model {name!r}. The models: {known}.")
 
     async def stage(self, name: str, path: Path, signatures_in_use: Collection[str]) -> None:
-        async with self._turns[name]:
-            await self._load(name, path, signatures_in_use)
+        self._staged[path] = await self._load(name, path, signatures_in_use, self._loader)
+
+    async def unstage(self, paths: Collection[Path]) -> None:
+        if leaving := [self._staged.pop(path) for path in paths if path in self._staged]:
+            self._loader.submit(leaving.clear)
 
     async def route(self, name: str, route: Route | None) -> None:
-        """Switches in one step, and drops whatever else was loaded under this name."""
         async with self._turns[name]:
             versions = route.versions if route else {}
-            loaded = {path: await self._load(name, path, ()) for path in versions.values()}
+            # Once the worker has begun, only a rollback names a version that was not staged.
+            threads = self._rollback_loaders if self.has_begun.is_set() else self._loader
+            loaded = {
+                path: self._loaded[name].get(path)
+                or self._staged.pop(path, None)
+                or await self._load(name, path, (), threads)
+                for path in versions.values()
+            }
             leaving = self._served.pop(name, {})
             self._routes.pop(name, None)
             if route:
@@ -151,7 +172,7 @@ class Catalog:
             self._retired += leaving.values()
             asyncio.get_running_loop().call_later(_RETIRE_SECONDS, self._release, len(leaving))
 
-    async def announce(self, statuses: dict[str, list[VersionStatus]], is_ready: bool) -> None:
+    async def announce(self, statuses: dict[str, list[ServableStatus]], is_ready: bool) -> None:
         self.statuses |= statuses
         if is_ready != self.is_ready:
             self.is_ready = is_ready
@@ -177,18 +198,18 @@ class Catalog:
         self._last_observations += [seen for old in leaving for seen in old.observations()]
         self._loader.submit(leaving.clear)  # Closing a model would stall the loop.
 
-    async def _load(self, name: str, path: Path, signatures_in_use: Collection[str]) -> Servable:
+    async def _load(
+        self, name: str, path: Path, signatures_in_use: Collection[str], threads: ThreadPoolExecutor
+    ) -> Servable:
         def load() -> Servable:
             servable = Servable(path, self.shared.settings)
             servable.warm_up(signatures_in_use)
             return servable
 
-        if path not in self._loaded[name]:
-            servable = await asyncio.get_running_loop().run_in_executor(self._loader, load)
-            self._loaded[name][path] = servable
-            counters, labels = self.shared.counters, {"model_path": name, "status": "OK"}
-            latency = counters.histogram(f"{UPSTREAM}model_warmup_latency", **labels)
-            latency.add(servable.warmup_seconds * 1e6)
-            records = counters.counter(f"{UPSTREAM}model_warmup_records_read", **labels)
-            records[0] += servable.warmup_records
-        return self._loaded[name][path]
+        servable = await asyncio.get_running_loop().run_in_executor(threads, load)
+        counters, labels = self.shared.counters, {"model_path": name, "status": "OK"}
+        latency = counters.histogram(f"{UPSTREAM}model_warmup_latency", **labels)
+        latency.add(servable.warmup_seconds * 1e6)
+        records = counters.counter(f"{UPSTREAM}model_warmup_records_read", **labels)
+        records[0] += servable.warmup_records
+        return servable

@@ -11,7 +11,10 @@ import numpy as np
 from nightgate_core.data.rows import row_count, row_keys, take
 from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.errors import Code
+from nightgate_core.gate.interface import Interface
+from nightgate_core.gate.replay import ReplayContext
 from nightgate_core.statistics.sketch import Sketch
+from nightgate_core.versions.verdict import Finding
 
 State = Literal["LOADING", "AVAILABLE", "END"]
 
@@ -27,7 +30,9 @@ class Route:
 
 
 @dataclass(frozen=True)
-class VersionStatus:
+class ServableStatus:
+    """A version's entry in TensorFlow Serving's status call."""
+
     version: int
     state: State
     code: Code = Code.OK
@@ -92,3 +97,22 @@ class Observation:
     def samples(self) -> list[tuple[SampledRows, Tensors]]:
         """Inputs, each with its outputs as columns of numbers, or with none if it failed."""
         return list(map(pickle.loads, self.pickled_samples))
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What the checker found when it loaded a version by itself."""
+
+    interfaces: dict[str, Interface]
+    probes: Finding | None
+
+
+@dataclass(frozen=True)
+class ReplayRequest:
+    """Live inputs to run on two versions, each given by the path of its snapshot."""
+
+    candidate: Path
+    incumbent: Path
+    context: ReplayContext
+    samples: list[SampledRows]
+    intact: list[SampledRows]

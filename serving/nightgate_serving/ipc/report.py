@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from nightgate_core.gate.drift import Drift
 from nightgate_core.statistics.summaries import Summary
-from nightgate_core.versions.history import Word
+from nightgate_core.versions.history import VersionStatus
+from nightgate_core.versions.records import LastRun
 from nightgate_core.versions.verdict import Finding
 from nightgate_serving.ipc.messages import State
 
@@ -22,7 +23,7 @@ class Alert(Struct, frozen=True):
 class VersionReport(Struct, frozen=True):
     version: int
     state: State
-    verdict: Word
+    verdict: VersionStatus
     reason: str
     findings: tuple[Finding, ...]
     metrics: dict[str, float | None]  # On held-out rows, if the version has a manifest.
@@ -74,4 +75,5 @@ class ModelReport(Struct, frozen=True, kw_only=True):
     histograms: dict[str, Histogram]
     drift: DriftReport
     versions: list[VersionReport]
+    last_run: LastRun | None  # Of the trainer.
     example_row: dict[str, Any] | None  # Made up, column by column.

@@ -12,19 +12,29 @@ _PREFIX = "nightgate-serve-"
 
 
 class RunFolder:
+    """The master makes it, and every process inherits it."""
+
     def __init__(self) -> None:
         _remove_abandoned()
         self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
-        # Every forked process shares the lock. It also keeps systemd's cleaner out.
-        fcntl.flock(os.open(self.path, os.O_RDONLY), fcntl.LOCK_EX)
-        self.socket, self.state = self.path / "s", self.path / "state"
+        self.socket = self.path / "s"
         self.counters, self.snapshots = self.path / "counters", self.path / "snapshots"
-        self.counters.mkdir()
+        self._lock()
+        self.restore()
 
-    def save_state(self, content: bytes) -> None:
-        scratch = self.state.with_suffix(".new")
-        scratch.write_bytes(content)
-        scratch.replace(self.state)
+    def restore(self) -> None:
+        """Makes the folders again if a tmp cleaner has removed them."""
+        with contextlib.suppress(FileExistsError):
+            self.path.mkdir(mode=0o700)
+            self._lock()
+        # Once the name has been free, another user could have taken it.
+        if self.path.lstat().st_uid != os.getuid():
+            raise PermissionError(f"{self.path} now belongs to another user.")
+        self.counters.mkdir(exist_ok=True)
+
+    def _lock(self) -> None:
+        # Every process forked from now on shares the lock. It also keeps systemd's cleaner out.
+        fcntl.flock(os.open(self.path, os.O_RDONLY), fcntl.LOCK_SH)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

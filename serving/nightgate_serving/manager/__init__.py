@@ -1,1 +1,1 @@
-"""The one process that decides what is live."""
+"""The manager: the one process that decides what is served, and tells the workers."""

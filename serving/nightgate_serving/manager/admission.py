@@ -1,175 +1,152 @@
-"""Takes a version from the shared directory to the point where every worker has it loaded."""
+"""Takes a version from the store to the point where it can be served.
+
+The steps are: describe it, copy it, have the checker load it, put it through the gate, and have
+every worker load it. Each version has a task of its own, so none waits for another.
+"""
 
 import asyncio
-import math
-import time
-from pathlib import Path
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from msgspec.structs import replace
 
 from nightgate_core.errors import Code, NightgateError, StatusError
 from nightgate_core.versions.completeness import Incomplete
-from nightgate_core.versions.manifest import content_digest
-from nightgate_serving.checker.checker import Inspection
-from nightgate_serving.manager.entry import BLOCKED, Entry
-from nightgate_serving.manager.judge import Judge, Staff
-from nightgate_serving.manager.snapshots import Stamp, stamp_of, take_snapshot
-from nightgate_serving.telemetry import logs
+from nightgate_core.versions.history import Judgement
+from nightgate_core.versions.policy import choose, fallbacks
+from nightgate_core.versions.store import StoredVersion, VersionStore, storage_fault
+from nightgate_serving.manager.context import ManagerContext
+from nightgate_serving.manager.model_versions import ModelVersions
+from nightgate_serving.manager.poller import ask
+from nightgate_serving.manager.recorder import Recorder
+from nightgate_serving.manager.server_gate import ServerGate
+from nightgate_serving.manager.snapshots import Snapshots
+from nightgate_serving.manager.tasks import Tasks
+from nightgate_serving.manager.version_state import LoadedVersion, VersionState
+from nightgate_serving.statuses import as_status
 
-_MAX_PREDECESSORS_TRIED = 3
-_MAX_REASON_CHARACTERS = 600
+_MAX_FALLBACKS_TRIED = 3  # If so many in a row do not load, the fault is probably this machine's.
 
 
 class Admission:
-    def __init__(self, judge: Judge, staff: Staff, folder: Path) -> None:
-        self.entries: dict[int, Entry] = {}
-        self.has_leftovers = False  # Snapshots, or models loaded somewhere, that may be unneeded.
-        self._judge, self._staff, self._folder = judge, staff, folder
+    """Loads the versions that the controller asks for, and calls `on_change` after each."""
 
-    async def look(self, number: int, path: Path) -> Entry:
-        """The version's entry, which is a new one if its files have changed."""
-        stamp: Stamp = {}
-        fault = None
-        try:
-            stamp = await asyncio.to_thread(stamp_of, path)
-        except OSError as error:
-            fault = error
-        earlier = self.entries.get(number)
-        if earlier and (earlier.stamp, earlier.base) == (stamp, path.parent):
-            return earlier
-        entry = self.entries[number] = Entry(number, path.parent, stamp)
-        if earlier and earlier.verdict == "waiting":  # So that a long copy is told only once.
-            entry.code, entry.since = earlier.code, earlier.since
-        if fault:
-            self._set_back(entry, fault)
-        return entry
+    def __init__(
+        self,
+        name: str,
+        context: ManagerContext,
+        store: VersionStore,
+        versions: ModelVersions,
+        snapshots: Snapshots,
+        gate: ServerGate,
+        recorder: Recorder,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.running: dict[int, asyncio.Task[None]] = {}
+        self.served_before: set[int | None] = set()  # Live on some server, before this one began.
+        self._name, self._context, self._store, self._versions = name, context, store, versions
+        self._snapshots, self._gate, self._recorder = snapshots, gate, recorder
+        self._on_change, self._tasks = on_change, Tasks()
 
-    async def admit(
-        self, entry: Entry, path: Path, incumbent: Entry | None, *, is_named: bool
-    ) -> bool:
-        """Returns whether the version is staged on the workers. If not, its entry says why."""
-        if time.time() < entry.retry_at:
-            return False
-        try:
-            if await self._is_blocked(entry, path, incumbent) and not is_named:
-                entry.state = "END"
-                return False
-            entry.state = "LOADING"
-            await self.prepare(entry, path)
-            if entry.verdict in ("waiting", "failed", *BLOCKED):
-                entry.was_trusted = self._judge.is_trusted(entry)
-                rival = await self._rival(entry, incumbent)
-                await self._judge.before_switch(entry, rival, is_named=is_named)
-            if entry.verdict in BLOCKED and not is_named:
-                entry.state = "END"
-                return False
-            await self._staff.workers.stage(
-                self._judge.name, entry.path, self._judge.traffic.signatures
-            )
-        except (NightgateError, OSError) as error:
-            self._set_back(entry, error)
-            return False
-        entry.failures = 0
-        return True
+    def stop(self) -> None:
+        self._tasks.cancel()
 
-    async def prepare(self, entry: Entry, path: Path) -> None:
-        """Copies it, and has the checker load it and try it by itself."""
-        self.has_leftovers = True
-        if entry.snapshot:
-            return
-        snapshot = await asyncio.to_thread(take_snapshot, path, entry.stamp, self._folder)
-        inspection: Inspection = await self._staff.checker.call("inspect", snapshot.path)
-        if inspection.probes and inspection.probes.status == "refused":
-            # The fault may be this machine's, so it is no verdict for other replicas to follow.
-            raise StatusError(Code.FAILED_PRECONDITION, inspection.probes.message)
-        entry.snapshot, entry.digest, entry.interfaces = (
-            snapshot,
-            snapshot.digest,
-            inspection.interfaces,
-        )
-        entry.metrics = snapshot.manifest.metrics if snapshot.manifest else {}
+    def advance(self, number: int, *, is_candidate: bool = True) -> "asyncio.Task[None]":
+        """Describes the version if that is yet to be done, and otherwise loads it."""
+        if number not in self.running:
+            if state := self._versions.states.get(number):
+                state.start_loading()
+                self._start(number, self._load(state, is_candidate=is_candidate))
+            else:
+                self._start(number, self._describe(number))
+        return self.running[number]
 
-    async def predecessor(self, entry: Entry) -> Entry | None:
-        """The newest earlier version that nothing blocks and that loads."""
-        earlier = [item for item in self._judge.survey.versions.items() if item[0] < entry.number]
-        tried = 0
-        for number, path in earlier:
-            other = self.entries.get(number)
+    def reload(self, number: int) -> None:
+        """Loads a version again while it goes on being served, and swaps the two if that works."""
+
+        async def reload() -> None:
+            fresh = VersionState(self._versions.states[number].stored)
+            fresh.start_loading()
+            await self._load(fresh, is_candidate=True)
+            if fresh.loaded:
+                self._versions.states[number] = fresh
+
+        if number not in self.running:
+            self._start(number, reload())
+
+    async def fallback(self, number: int) -> LoadedVersion | None:
+        """The version to compare `number` with, which is loaded if none is at hand."""
+        versions, failures = self._versions, 0
+        while not (found := versions.loaded_fallback(number)) and failures < _MAX_FALLBACKS_TRIED:
+            if (earlier := next(fallbacks(versions.situation(), number), None)) is None:
+                break
+            await asyncio.shield(self.advance(earlier, is_candidate=False))
+            failures += earlier not in versions.states or bool(versions.states[earlier].fault)
+        return found
+
+    def _start(self, number: int, work: Coroutine[Any, Any, None]) -> None:
+        async def run() -> None:
             try:
-                if not (other and other.snapshot):
-                    other = Entry(number, path.parent, await asyncio.to_thread(stamp_of, path))
-                if not await self._is_blocked(other, path, None):
-                    await self.prepare(other, path)
-                    if not (
-                        other.manifest
-                        and other.manifest.verdict.refused
-                        and not self._judge.is_trusted(other)
-                    ):
-                        return other
-            except (NightgateError, OSError):
-                if (tried := tried + 1) == _MAX_PREDECESSORS_TRIED:
-                    break
-        return None
+                await work
+            finally:
+                del self.running[number]
+            self._on_change()
 
-    async def _rival(self, entry: Entry, incumbent: Entry | None) -> Entry | None:
-        """What to compare with. At start-up, that is the version that a server picked last."""
-        if incumbent:
-            return incumbent if incumbent.number <= entry.number else None
-        if (
-            entry.was_trusted
-            or self._judge.mode == "off"
-            or not (other := await self.predecessor(entry))
-        ):
+        self.running[number] = self._tasks.start(run())
+
+    async def _describe(self, number: int) -> None:
+        try:
+            stored = await ask(self._store, number, functools.partial(self._store.describe, number))
+        except NightgateError as error:
+            stored = StoredVersion(number=number, fault=as_status(error))
+        self._versions.states[number] = state = VersionState(replace(stored, fault=None))
+        if stored.fault:
+            self._fail(state, stored.fault)
+
+    async def _load(self, state: VersionState, *, is_candidate: bool) -> None:
+        live = self._versions.choice.live
+        is_rollback = is_candidate and live is not None and state.number < live
+        try:
+            snapshot = await self._snapshots.take(state.number)
+            state.stored = snapshot.stored
+            inspection = await self._context.checker.inspect(snapshot.path, is_urgent=is_rollback)
+            if inspection.probes and inspection.probes.status == "refused":
+                # The fault may be this machine's, so it is no verdict for other replicas to follow.
+                raise StatusError(Code.FAILED_PRECONDITION, inspection.probes.message)
+            loaded = LoadedVersion(snapshot, inspection.interfaces)
+            state.interfaces = inspection.interfaces
+            if is_candidate and (judgement := await self._judge(loaded)):
+                self._versions.judge(state, judgement, self._recorder.add)
+            if is_candidate and self._would_be_served(state):
+                signatures = self._gate.traffic.signatures
+                await self._context.workers.stage(self._name, loaded.path, signatures)
+        except OSError as error:
+            self._fail(state, storage_fault(error, str(self._snapshots.folder)))
+        except Exception as error:
+            self._fail(state, as_status(error))
+        else:
+            state.finish_loading(loaded)
+
+    async def _judge(self, candidate: LoadedVersion) -> Judgement | None:
+        """None if a decision already settles it."""
+        versions, case = self._versions, self._versions.case(candidate)
+        if case.decision and case.decision.action not in ("accepted", "held"):
             return None
-        # If no server has had the earlier one either, there are no callers to break.
-        decision = self._judge.decision_on(other)
-        held = self._judge.decision_on(entry)
-        return (
-            other if decision or held or not self._judge.interface_changes(entry, other) else None
-        )
+        if versions.mode == "off":
+            return Judgement("unverified", "The gate is off.")
+        incumbent = versions.loaded_fallback(candidate.number)
+        is_new = not (case.is_established or candidate.number in self.served_before)
+        if incumbent is None and versions.choice.live is None and is_new:
+            incumbent = await self.fallback(candidate.number)
+        if incumbent:
+            await self._snapshots.restore(incumbent.snapshot)
+        return await self._gate.before_switch(case, incumbent)
 
-    async def _is_blocked(self, entry: Entry, path: Path, incumbent: Entry | None) -> bool:
-        judge = self._judge
-        if entry.digest is None and any(d.version == entry.number for d in judge.survey.decisions):
-            entry.digest = await asyncio.to_thread(content_digest, path)
-        was_held = entry.verdict == "held"
-        if judge.follow_decision(entry):
-            return True
-        decision = judge.decision_on(entry)
-        if (
-            was_held
-            and incumbent
-            and judge.mode == "enforce"
-            and decision
-            and decision.action in ("held", "accepted")
-        ):
-            return bool(judge.interface_changes(entry, incumbent))
-        return False
+    def _would_be_served(self, state: VersionState) -> bool:
+        situation = self._versions.situation()
+        facts = {**situation.facts, state.number: replace(state.facts(), load="loaded")}
+        return state.number in choose(replace(situation, facts=facts)).served
 
-    def _set_back(self, entry: Entry, error: Exception) -> None:
-        """These faults may pass, and may be this machine's alone, so they are only retried."""
-        settings, name = self._staff.settings, self._judge.name
-        was_told = entry.code != Code.OK and (
-            entry.verdict == "failed" or isinstance(error, Incomplete)
-        )
-        entry.code = error.code if isinstance(error, StatusError) else Code.UNAVAILABLE
-        entry.snapshot, entry.failures = None, entry.failures + 1
-        pause = min(2.0 ** min(entry.failures - 1, 16), settings.max_retry_seconds)
-        entry.retry_at = time.time() + pause
-        details = {"model": name, "version": entry.number}
-        reason = " ".join(str(error).split())[:_MAX_REASON_CHARACTERS]
-        if isinstance(error, Incomplete):
-            entry.state = "LOADING"
-            entry.judge("waiting", f"It is not whole yet. {reason}")
-            if not was_told:
-                logs.info(
-                    f"{name}: version {entry.number} is waiting. {entry.reason}",
-                    event="waiting",
-                    **details,
-                )
-            return
-        entry.state = "END"
-        entry.judge("failed", reason)
-        if settings.max_load_retries is not None and entry.failures > settings.max_load_retries:
-            entry.retry_at = math.inf
-        if not was_told:
-            text = f"{name}: version {entry.number} failed to load. {reason}"
-            self._staff.notifier.tell(text, is_good=False, event="failed", **details)
+    def _fail(self, state: VersionState, fault: StatusError) -> None:
+        state.fail(fault, self._context.settings, is_counted=not isinstance(fault, Incomplete))

@@ -1,99 +1,122 @@
-"""Runs a keeper for each model, and answers the workers."""
+"""Runs a controller for each configured model, and answers the other processes."""
 
 import asyncio
 import contextlib
 import pickle
-import time
-from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 from nightgate_core.errors import Code, NightgateError, StatusError
-from nightgate_serving.config.models import ModelConfig, configured_models
+from nightgate_core.versions.deadlines import Deadline
+from nightgate_serving.config.models import ModelConfig, configured_models, new_models
 from nightgate_serving.config.settings import Settings
+from nightgate_serving.ipc.interfaces import ManagerApi, Role
 from nightgate_serving.ipc.link import Link
 from nightgate_serving.ipc.messages import Observation
 from nightgate_serving.ipc.report import Load, ModelReport
 from nightgate_serving.ipc.run_folder import RunFolder
-from nightgate_serving.manager.judge import Staff
-from nightgate_serving.manager.keeper import Holding, Keeper
-from nightgate_serving.manager.reporting import report_on
-from nightgate_serving.manager.worker_pool import CheckerLink, WorkerPool
+from nightgate_serving.ipc.saved_state import SavedState
+from nightgate_serving.manager.checker_client import CheckerClient
+from nightgate_serving.manager.context import ManagerContext
+from nightgate_serving.manager.controller import ModelController, ServingState
+from nightgate_serving.manager.poller import SERVER_DEADLINE_SECONDS, wait_for_storage
+from nightgate_serving.manager.snapshots import remove
+from nightgate_serving.manager.tasks import Tasks
+from nightgate_serving.manager.worker_pool import WorkerPool
 from nightgate_serving.monitoring.alerts import Notifier
 from nightgate_serving.monitoring.request_rates import SAMPLE_SECONDS, RequestRates
 from nightgate_serving.telemetry import logs
 
 _OBSERVE_SECONDS = 0.5
 _DISCOVER_SECONDS = 1.0
-_REPLAY_SHARE, _MAX_REPLAY_PAUSE_SECONDS = 0.05, 2.0  # Of one core.
+_MAINTAIN_SECONDS = 5.0
+_STOP_SECONDS = 1.0
+# With many models each is polled less often, so that an idle server stays idle.
+_POLLS_A_SECOND, _MAX_STRETCHED_POLL_SECONDS = 25, 4.0
 
 
 class Manager:
-    def __init__(self, settings: Settings, folder: RunFolder) -> None:
-        self._settings, self._folder = settings, folder
+    """Owns the set of models. What each one serves is its controller's business."""
+
+    def __init__(self, settings: Settings, folder: RunFolder, saved_state: SavedState) -> None:
+        self._settings, self._folder, self._saved_state = settings, folder, saved_state
         self.workers = WorkerPool(self._observe)
-        self.checker = CheckerLink(settings.load_timeout_seconds)
-        self._staff = Staff(settings, self.workers, self.checker, Notifier(settings.webhook))
-        self._keepers: dict[str, Keeper] = {}
-        self._tasks: dict[str, list[asyncio.Task[None]]] = {}
-        self._reloading = asyncio.Lock()
-        self._saved_routes: object = None
-        self._loads = RequestRates(folder.counters)
+        self.checker = CheckerClient(settings.load_timeout_seconds)
+        notifier = Notifier(settings.webhook)
+        self._context = ManagerContext(settings, folder, self.workers, self.checker, notifier)
+        self._controllers: dict[str, ModelController] = {}
+        # Controllers whose base path was changed. Their snapshots serve until the new one's do.
+        self._replaced: list[ModelController] = []
+        self._tasks, self._reloading = Tasks(), asyncio.Lock()
+        self._rates = RequestRates(folder.counters)
+        self._files = Deadline(
+            str(settings.path or settings.model_config_file), SERVER_DEADLINE_SECONDS
+        )
         self._config_fault = ""
-        self._discovered: set[Path] = set()
+        self._is_save_due = False
 
-    async def run(self, first_models: list[ModelConfig]) -> None:
-        settings, models = self._settings, first_models
-        if self._folder.state.exists():
-            holdings, self.workers.is_ready = pickle.loads(self._folder.state.read_bytes())
-            models = [holding.config for holding in holdings]
-            for holding in holdings:
-                keeper = self._keepers[holding.config.name] = Keeper(holding, self._staff)
-                self.workers.routes[keeper.name] = keeper.route()
-        # Kept, because uvloop closes a server that nothing refers to.
-        self._server = await asyncio.start_unix_server(self._serve_link, self._folder.socket)
-        await self._apply(models)
+    async def start(self, first_models: list[ModelConfig]) -> None:
+        settings, repeat = self._settings, self._tasks.repeat
+        saved = [ServingState(config) for config in first_models]
+        if content := self._saved_state.load():
+            pickled, self.workers.is_ready = pickle.loads(content)
+            saved = list(map(pickle.loads, pickled))
+        controllers = [self._add(state) for state in saved]
+        await self._listen()
+        repeat(lambda: _OBSERVE_SECONDS, self.workers.collect)
+        repeat(lambda: SAMPLE_SECONDS, self._rates.sample)
+        repeat(lambda: _MAINTAIN_SECONDS, self._maintain)
+        if self.workers.is_ready:
+            self.workers.has_begun.set()
+        await asyncio.gather(*map(self._start, controllers))
         self.workers.has_begun.set()
-        loops = [
-            _repeat(_OBSERVE_SECONDS, self.workers.collect),
-            _repeat(SAMPLE_SECONDS, self._loads.sample),
-        ]
+        self._review()
         if settings.path and settings.poll_seconds:
-            loops.append(_repeat(_DISCOVER_SECONDS, self._discover))
+            repeat(lambda: max(_DISCOVER_SECONDS, self._poll_seconds()), self._discover)
         elif settings.model_config_file and settings.config_poll_seconds:
-            loops.append(_repeat(settings.config_poll_seconds, self._reread_config))
-        await asyncio.gather(*loops)
+            repeat(lambda: settings.config_poll_seconds, self._reread_config)
 
-    async def reports(self, name: str | None) -> list[ModelReport]:
-        if name is not None and name not in self._keepers:
-            known = ", ".join(self._keepers) or "none"
+    async def stop(self) -> None:
+        self._tasks.cancel()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                await asyncio.gather(*[each.stop() for each in self._controllers.values()])
+
+    async def reports(self, name: str | None, *, is_fresh: bool) -> list[ModelReport]:
+        if name is not None and name not in self._controllers:
+            known = ", ".join(self._controllers) or "none"
             raise StatusError(Code.NOT_FOUND, f"There is no model {name!r}. The models: {known}.")
-        await self.workers.collect()
-        loads = self._loads.by_model()
-        keepers = [keeper for keeper in self._keepers.values() if name in (None, keeper.name)]
-        return [report_on(keeper, loads.get(keeper.name, Load())) for keeper in keepers]
+        if is_fresh:
+            await self.workers.collect()
+        loads = self._rates.by_model()
+        return [
+            controller.report(loads.get(controller.name, Load()))
+            for controller in self._controllers.values()
+            if name in (None, controller.name)
+        ]
 
     async def reload(self, models: list[ModelConfig]) -> None:
         async with self._reloading:
             for config in models:
                 self._check_labels(config)
-            new = [config.name for config in models if config.name not in self._keepers]
+            new = [config.name for config in models if config.name not in self._controllers]
             await self._apply(models)
-            if empty := [name for name in new if not self._keepers[name].holding.serving]:
+            if empty := [name for name in new if not self._controllers[name].versions.live]:
                 raise StatusError(
                     Code.UNAVAILABLE,
                     f"The config is applied, but {empty[0]!r} has no version to serve yet. "
                     "Its status says why.",
                 )
 
+    async def restore_snapshots(self) -> None:
+        await asyncio.gather(*[each.restore_snapshots() for each in self._controllers.values()])
+
     def _check_labels(self, config: ModelConfig) -> None:
-        keeper = self._keepers.get(config.name)
-        serving, in_use = (
-            (keeper.holding.serving, keeper.holding.config.labels) if keeper else ({}, {})
-        )
-        for label, version in config.labels.items():
+        controller = self._controllers.get(config.name)
+        served = controller.versions.choice.served if controller else ()
+        in_use = controller.config.selection.labels if controller else {}
+        for label, version in config.selection.labels.items():
             may_wait = label not in in_use and self._settings.allow_labels_for_unavailable_versions
-            if version not in serving and in_use.get(label) != version and not may_wait:
+            if version not in served and in_use.get(label) != version and not may_wait:
                 raise StatusError(
                     Code.FAILED_PRECONDITION,
                     f"Label {label!r} cannot point at version {version} of {config.name!r}, which "
@@ -101,129 +124,145 @@ class Manager:
                 )
 
     async def _apply(self, models: list[ModelConfig]) -> None:
-        names = {config.name for config in models}
-        for name in [name for name in self._keepers if name not in names]:
-            async with self._keepers[name].turn:
-                for task in self._tasks.pop(name, ()):
-                    task.cancel()
-                await self._keepers.pop(name).retire()
-        await asyncio.gather(*map(self._configure, models))
-        self._save()
+        dropped = self._controllers.keys() - {config.name for config in models}
+        await asyncio.gather(*map(self._drop, dropped), *map(self._configure, models))
+        self._review()
+
+    async def _drop(self, name: str) -> None:
+        controller = self._controllers.pop(name)
+        self._tasks.start(controller.stop())
+        await asyncio.sleep(0)  # It stops at once, and only its last record takes time.
+        self.workers.announce(name, controller.statuses.ended())
+        await self.workers.route(name, None)
+        await self._remove_snapshots(controller)
 
     async def _configure(self, config: ModelConfig) -> None:
-        if config.name not in self._keepers:
-            self._keepers[config.name] = Keeper(
-                Holding.empty(config, self._folder.snapshots), self._staff
-            )
-        keeper = self._keepers[config.name]
-        if keeper.holding.config != config or config.name not in self._tasks:
-            await self._reconcile(keeper, config)
-        if config.name not in self._tasks:
-            loops = [_repeat(_OBSERVE_SECONDS, lambda: self._watch(keeper))]
-            if self._settings.poll_seconds:
-                loops.append(_repeat(self._settings.poll_seconds, lambda: self._reconcile(keeper)))
-            self._tasks[config.name] = [asyncio.create_task(loop) for loop in loops]
+        controller = self._controllers.get(config.name)
+        if controller and controller.config.base == config.base:
+            if controller.config != config:
+                await controller.configure(config)
+                await controller.is_settled.wait()
+            return
+        if controller:
+            self._tasks.start(controller.stop())
+            self._replaced.append(controller)
+        await self._start(self._add(ServingState(config)))
 
-    async def _reconcile(self, keeper: Keeper, config: ModelConfig | None = None) -> None:
-        async with keeper.turn:
-            keeper.holding.config = config or keeper.holding.config
-            await keeper.reconcile()
-        if not self.workers.is_ready and self._serves_all():
-            # For good: a model added later must not take the others out of a load balancer.
-            await self.workers.become_ready()
-        self._save()
+    def _add(self, saved: ServingState) -> ModelController:
+        controller = ModelController(saved, self._context, self._review_soon)
+        self._controllers[controller.name] = controller
+        return controller
 
-    def _serves_all(self) -> bool:
-        """A model that was only found, and whose first version is yet to come, does not count."""
-        keepers = self._keepers.values()
-        if self._settings.path and any(keeper.holding.serving for keeper in keepers):
-            return all(keeper.holding.serving or keeper.is_empty for keeper in keepers)
-        return all(keeper.holding.serving for keeper in keepers)
+    async def _start(self, controller: ModelController) -> None:
+        await controller.start(self._poll_seconds)
+        await controller.is_settled.wait()
 
-    async def _watch(self, keeper: Keeper) -> None:
-        started = time.monotonic()
-        if await keeper.watch():
-            await self._reconcile(keeper)
-        else:
-            busy_seconds = time.monotonic() - started
-            await asyncio.sleep(min(busy_seconds / _REPLAY_SHARE, _MAX_REPLAY_PAUSE_SECONDS))
+    def _poll_seconds(self) -> float:
+        stretched = min(len(self._controllers) / _POLLS_A_SECOND, _MAX_STRETCHED_POLL_SECONDS)
+        return self._settings.poll_seconds and max(self._settings.poll_seconds, stretched)
+
+    def _review_soon(self) -> None:
+        if not self._is_save_due:
+            self._is_save_due = True
+            asyncio.get_running_loop().call_soon(self._review)
+
+    def _review(self) -> None:
+        """Follows a change in what some model serves."""
+        self._is_save_due, controllers = False, self._controllers
+        # For good, and for any model: one with nothing to serve must not take the others out.
+        is_serving = (
+            any(each.statuses.available for each in controllers.values()) or not controllers
+        )
+        if is_serving and self.workers.has_begun.is_set() and not self.workers.is_ready:
+            self.workers.become_ready()
+        for old in list(self._replaced):
+            if old.name not in controllers or controllers[old.name].statuses.available:
+                self._replaced.remove(old)
+                self._tasks.start(self._remove_snapshots(old))
+        pickled = [controller.saved for controller in controllers.values()]
+        with contextlib.suppress(OSError):  # The state saved before this one stays whole.
+            self._saved_state.save(pickle.dumps((pickled, self.workers.is_ready)))
+
+    async def _remove_snapshots(self, controller: ModelController) -> None:
+        self.checker.forget(controller.snapshots.folder, ())
+        self.workers.unstage(controller.snapshots.all_but(()))
+        await remove([controller.snapshots.folder])
 
     def _observe(self, seen: Observation) -> None:
-        if keeper := self._keepers.get(seen.model):
-            keeper.observe(seen)
+        if controller := self._controllers.get(seen.model):
+            controller.observe(seen)
+
+    async def _maintain(self) -> None:
+        if not self._folder.socket.exists():  # A tmp cleaner has been by.
+            await self._listen()
+        for controller in self._controllers.values():
+            controller.maintain()
+        self._tasks.start(self.workers.retry_routes())
 
     async def _discover(self) -> None:
         """Models that appear under the served path are added. None is dropped for being absent."""
+        path, controllers = self._settings.path, self._controllers.values()
+        known = {controller.config.base for controller in controllers}
+        if any(each.config.base == path and each.versions.view.listed for each in controllers):
+            return
         with contextlib.suppress(NightgateError, OSError):
-            found = await asyncio.to_thread(configured_models, self._settings)
-            async with self._reloading:
-                path, keepers = self._settings.path, self._keepers.values()
-                if new := [c for c in found if c.base != path and c.base not in self._discovered]:
-                    self._discovered |= {config.base for config in new}
+            found = await wait_for_storage(
+                self._files, "models", lambda: new_models(self._settings, known)
+            )
+            if found:
+                async with self._reloading:
                     # An empty path was taken for one model's directory until now.
                     kept = [
-                        k.holding.config
-                        for k in keepers
-                        if k.holding.serving or k.holding.config.base != path
+                        c.config for c in controllers if c.versions.live or c.config.base != path
                     ]
-                    await self._apply(
-                        list({config.name: config for config in [*new, *kept]}.values())
-                    )
+                    await self._apply(list({c.name: c for c in [*found, *kept]}.values()))
 
     async def _reread_config(self) -> None:
         try:
-            models = await asyncio.to_thread(configured_models, self._settings)
+            models = await wait_for_storage(
+                self._files, "config", lambda: configured_models(self._settings)
+            )
         except NightgateError as error:
             if str(error) != self._config_fault:
                 logs.warning(f"{error} The earlier config still applies.", event="bad_config")
             self._config_fault = str(error)
             return
         self._config_fault = ""
-        async with self._reloading:
-            await self._apply(models)
+        if models != [controller.config for controller in self._controllers.values()]:
+            async with self._reloading:
+                await self._apply(models)
 
-    def _save(self) -> None:
-        holdings = [keeper.holding for keeper in self._keepers.values()]
-        summary = (
-            dict(self.workers.routes),
-            self.workers.is_ready,
-            [(held.config, held.previous and held.previous.path) for held in holdings],
-        )
-        if summary != self._saved_routes:
-            try:
-                self._folder.save_state(pickle.dumps((holdings, self.workers.is_ready)))
-                self._saved_routes = summary
-            except OSError:  # A replacement then starts afresh, which is slower and as safe.
-                self._folder.state.unlink(missing_ok=True)
+    async def _listen(self) -> None:
+        self._folder.restore()
+        # Kept, because uvloop closes a server that nothing refers to.
+        self._server = await asyncio.start_unix_server(self._serve_link, self._folder.socket)
 
     async def _serve_link(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        desk = _Desk(self)
-        desk.link = link = Link(reader, writer, desk)
+        caller = _Caller(self)
+        handler: ManagerApi = caller
+        caller.link = link = Link[Any](reader, writer, handler)
         await link.serve()
         self.workers.leave(link)
         self.checker.leave(link)
 
 
-class _Desk:
-    """What another process may ask of the manager."""
+class _Caller:
+    """Implements `ManagerApi` for one other process."""
 
-    link: Link
+    link: Link[Any]
 
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
-        self.reports, self.reload = manager.reports, manager.reload
 
-    async def join(self, role: str, pid: int) -> None:
+    async def join(self, role: Role, pid: int) -> None:
         if role == "checker":
             self._manager.checker.join(self.link, pid)
         else:
+            await self._manager.restore_snapshots()
             await self._manager.workers.join(self.link, pid)
 
+    async def reports(self, name: str | None, *, is_fresh: bool) -> list[ModelReport]:
+        return await self._manager.reports(name, is_fresh=is_fresh)
 
-async def _repeat(seconds: float, work: Callable[[], Awaitable[Any]]) -> None:
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            await work()
-        except Exception as error:
-            logs.bug("The manager hit an unexpected failure, and carries on.", error)
+    async def reload(self, models: list[ModelConfig]) -> None:
+        await self._manager.reload(models)

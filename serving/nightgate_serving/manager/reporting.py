@@ -1,38 +1,129 @@
-"""Builds a model's sanity report."""
+"""Puts what the manager knows about a model into the forms that others read."""
 
-from nightgate_serving.ipc.report import DriftReport, Load, ModelReport
-from nightgate_serving.manager.keeper import Keeper
+import time
 
-_LISTED_VERSIONS = 100
+from nightgate_core.errors import Code
+from nightgate_core.runtime.kind import is_table_export
+from nightgate_core.versions.completeness import Incomplete
+from nightgate_core.versions.history import BLOCKED, judgement_of_fault
+from nightgate_core.versions.records import ServerRecord
+from nightgate_serving.ipc.messages import ServableStatus
+from nightgate_serving.ipc.report import DriftReport, Load, ModelReport, VersionReport
+from nightgate_serving.manager.announcer import Announcer
+from nightgate_serving.manager.model_versions import ModelVersions
+from nightgate_serving.manager.poller import StoreView
+from nightgate_serving.monitoring.monitor import Monitor
+
+_REPORTED_VERSIONS = 100
+_REMEMBERED_VERSIONS = 1000
 
 
-def report_on(keeper: Keeper, load: Load) -> ModelReport:
-    held, monitor, judge = keeper.holding, keeper.monitor, keeper.judge
-    if monitor:
-        monitor.review(judge.survey.limits, keeper.alerts, now=True)
-    entries = keeper.admission.entries | held.serving
-    versions = judge.survey.unloaded | {n: entry.report() for n, entry in entries.items()}
-    alerts = list(keeper.alerts)
-    manifest = held.live.manifest if held.live else None
+class ServableStatuses:
+    """The answer to TensorFlow Serving's status call: every version that was ever wanted."""
+
+    def __init__(self, available: set[int]) -> None:
+        self.available = available  # The versions that every worker has confirmed.
+        self.by_number: dict[int, ServableStatus] = {}
+
+    def update(self, versions: ModelVersions) -> list[ServableStatus]:
+        choice = versions.choice
+        wanted = {*self.available, *choice.served, *choice.pending, *choice.failed}
+        unsettled = {n for n, status in self.by_number.items() if status.state != "END"}
+        for number in wanted | unsettled | (self.by_number.keys() & versions.states.keys()):
+            self.by_number[number] = self._status(number, versions)
+        newest = sorted(self.by_number, reverse=True)
+        for number in set(newest[_REMEMBERED_VERSIONS:]) - wanted:
+            del self.by_number[number]
+        return [self.by_number[number] for number in newest if number in self.by_number]
+
+    def ended(self) -> list[ServableStatus]:
+        return [ServableStatus(number, "END") for number in sorted(self.by_number, reverse=True)]
+
+    def _status(self, number: int, versions: ModelVersions) -> ServableStatus:
+        state, choice = versions.states.get(number), versions.choice
+        if number in self.available:
+            return ServableStatus(number, "AVAILABLE")
+        if state and state.fault:
+            reason = judgement_of_fault(state.fault).reason
+            is_waiting = isinstance(state.fault, Incomplete) and number in choice.failed
+            return ServableStatus(
+                number, "LOADING" if is_waiting else "END", state.fault.code, reason
+            )
+        if number in (*choice.served, *choice.pending):
+            return ServableStatus(number, "LOADING")
+        if state and (found := versions.judgement(state.stored)).status in BLOCKED:
+            return ServableStatus(number, "END", Code.FAILED_PRECONDITION, found.reason)
+        return ServableStatus(number, "END")
+
+
+def server_record(address: str, versions: ModelVersions) -> ServerRecord:
+    states = versions.states.items()
+    return ServerRecord(
+        server=address,
+        sanity=versions.mode,
+        selection=versions.selection,
+        live=versions.choice.live,
+        loaded=tuple(number for number, state in states if state.loaded),
+        checking=versions.choice.pending,
+        held={
+            n: state.judgement.reason for n, state in states if state.is_held and state.judgement
+        },
+        failed={
+            number: judgement_of_fault(state.fault).reason
+            for number, state in states
+            if state.fault and not isinstance(state.fault, Incomplete)
+        },
+        inherited=versions.inherited,
+    )
+
+
+def model_report(
+    name: str,
+    versions: ModelVersions,
+    view: StoreView,
+    announcer: Announcer,
+    statuses: ServableStatuses,
+    monitor: Monitor | None,
+    load: Load,
+) -> ModelReport:
+    """It changes nothing, so that looking at a model can raise no alert."""
+    live, alerts = versions.live, list(announcer.alerts)
+    is_degraded = view.scan_fault or view.read_fault or any(a.kind == "storage" for a in alerts)
     return ModelReport(
-        model=keeper.name,
-        sanity=judge.mode,
-        live_version=held.live.number if held.live else None,
+        model=name,
+        sanity=versions.mode,
+        live_version=versions.choice.live,
         live_since=monitor.since if monitor else None,
-        age_seconds=held.live.age_seconds if held.live else None,
-        pinned_version=keeper.pinned,
-        storage="degraded"
-        if judge.survey.storage_fault or any(a.kind == "storage" for a in alerts)
-        else "ok",
+        age_seconds=max(time.time() - live.snapshot.stored.created, 0.0) if live else None,
+        pinned_version=versions.situation().pinned,
+        storage="degraded" if is_degraded else "ok",
         alerts=alerts,
         load=load,
         outputs=monitor.outputs() if monitor else {},
         histograms=monitor.histograms() if monitor else {},
         drift=monitor.drift if monitor else DriftReport("too_little_data", 0, {}, {}),
-        versions=[versions[number] for number in sorted(versions, reverse=True)[:_LISTED_VERSIONS]],
+        versions=_version_reports(versions, view, announcer, statuses),
+        last_run=view.last_run,
         example_row=(
-            {name: cells[0] for name, cells in manifest.probes.inputs.items()}
-            if manifest and manifest.native
+            {column: cells[0] for column, cells in live.manifest.probes.inputs.items()}
+            if live and is_table_export(live.manifest)
             else None
         ),
     )
+
+
+def _version_reports(
+    versions: ModelVersions, view: StoreView, announcer: Announcer, statuses: ServableStatuses
+) -> list[VersionReport]:
+    """The versions that are in the store or are served, and the exports that were refused."""
+    known = view.history | {number: state.stored for number, state in versions.states.items()}
+    present = {*view.scan.versions, *versions.choice.served}
+    reports = []
+    for number in sorted(known, reverse=True)[:_REPORTED_VERSIONS]:
+        stored = known[number]
+        if number in present or not stored.is_published:
+            found, status = versions.judgement(stored), statuses.by_number.get(number)
+            since = announcer.since.get(number, stored.created) if status else stored.created
+            details = (found.status, found.reason, found.findings, stored.metrics, since)
+            reports.append(VersionReport(number, status.state if status else "END", *details))
+    return reports

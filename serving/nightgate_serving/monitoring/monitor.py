@@ -21,7 +21,6 @@ from nightgate_serving.monitoring.sample import Sample, SeenRows
 from nightgate_serving.monitoring.traffic import batch_request
 
 _MAX_UNREPLAYED_ROWS = 10_000
-_REVIEW_SECONDS = 2
 _MAX_SERIES = 512  # An output of varying width would otherwise add names without end.
 _HISTOGRAM_BINS = 20
 
@@ -43,7 +42,6 @@ class Monitor:
         columns = manifest.schema.columns if is_table_export(manifest) else ()
         self._watched_inputs = [column.name for column in columns if column.kind != "date"]
         self._distinct_rows = self._reviewed_rows = 0
-        self._reviewed_at = 0.0
         self.drift = DriftReport("too_little_data", 0, {}, {})
         self.earlier_rows = earlier_rows
         for sampled in earlier_rows:
@@ -76,11 +74,10 @@ class Monitor:
         self._unreplayed, self._intact = Sample(_MAX_UNREPLAYED_ROWS), []
         return taken
 
-    def review(self, limits: Limits, alerts: Alerts, *, now: bool = False) -> None:
-        is_due = now or time.monotonic() - self._reviewed_at >= _REVIEW_SECONDS
-        if self._distinct_rows == self._reviewed_rows or not is_due:
+    def review(self, limits: Limits, alerts: Alerts) -> None:
+        if self._distinct_rows == self._reviewed_rows:
             return
-        self._reviewed_at, self._reviewed_rows = time.monotonic(), self._distinct_rows
+        self._reviewed_rows = self._distinct_rows
         inputs, outputs = (
             self._inputs.drift(limits.max_drift),
             self._outputs.drift(limits.max_drift),

@@ -19,11 +19,12 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.base import Worker
 
-from nightgate_core.versions.limits import read_limits
+from nightgate_core.versions.locations import open_store
 from nightgate_serving.config.models import configured_models
 from nightgate_serving.config.secrets import ssl_context
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.ipc.run_folder import RunFolder
+from nightgate_serving.ipc.saved_state import SavedState
 from nightgate_serving.processes import ports, roles
 from nightgate_serving.telemetry import logs
 
@@ -35,7 +36,7 @@ _HEARTBEAT_SECONDS = 0.5
 def serve(settings: Settings) -> int:
     models = configured_models(settings)
     for model in models:
-        read_limits(model.base)
+        open_store(model.base).limits()  # A mistake in them stops the start.
     context = ssl_context(settings)
     grpc_lock = ports.claim_grpc(settings)
     http_socket = (
@@ -51,7 +52,9 @@ def serve(settings: Settings) -> int:
     try:
         ports.check_socket_path(str(folder.socket), "TMPDIR")
         master = _Master(
-            _Application(roles.Startup(settings, models, folder, http_socket, context))
+            _Application(
+                roles.Startup(settings, models, folder, SavedState(), http_socket, context)
+            )
         )
         logs.configure(as_json=settings.json_logs)
         gc.freeze()  # What is imported stays shared between the processes.
@@ -100,6 +103,7 @@ class _Application(BaseApplication):  # type: ignore[misc]
 class _Master(Arbiter):  # type: ignore[misc]
     def spawn_workers(self) -> None:
         while len(self.WORKERS) < self.num_workers:  # Without gunicorn's pause after each.
+            self.app.given.folder.restore()  # gunicorn keeps a file there for each process.
             self.spawn_worker()
 
     def stop(self, graceful: bool = True) -> None:
@@ -147,14 +151,14 @@ class _Process(Worker):  # type: ignore[misc]
         else:
             if given.http_socket:
                 given.http_socket.close()
-            role = roles.manage(given) if self.slot == _MANAGER else roles.check(given)
+            role = roles.manage(given, stopping) if self.slot == _MANAGER else roles.check(given)
         if self.is_replacement or given.settings.json_logs:
             name = ("manager", "checker", "worker")[min(self.slot, _FIRST_WORKER)]
             logs.info(
                 f"Started a {name}.", event="started", role=name, slot=self.slot, pid=self.pid
             )
         work = asyncio.create_task(role)
-        while not work.done() and not (stopping.is_set() and self.slot < _FIRST_WORKER):
+        while not work.done() and not (stopping.is_set() and self.slot == _CHECKER):
             self.notify()
             if not self.alive or os.getppid() != self.ppid:
                 stopping.set()

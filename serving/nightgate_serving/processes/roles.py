@@ -15,6 +15,7 @@ from nightgate_serving.inference.context import WorkerContext
 from nightgate_serving.inference.prediction_log import PredictionLog
 from nightgate_serving.ipc.link import ManagerLink
 from nightgate_serving.ipc.run_folder import RunFolder
+from nightgate_serving.ipc.saved_state import SavedState
 from nightgate_serving.manager.manager import Manager
 from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.telemetry import logs
@@ -29,12 +30,18 @@ class Startup:
     settings: Settings
     models: list[ModelConfig]
     folder: RunFolder
+    saved_state: SavedState
     http_socket: socket.socket | None
     ssl_context: ssl.SSLContext | None
 
 
-async def manage(given: Startup) -> None:
-    await Manager(given.settings, given.folder).run(given.models)
+async def manage(given: Startup, stopping: asyncio.Event) -> None:
+    manager = Manager(given.settings, given.folder, given.saved_state)
+    async with asyncio.TaskGroup() as tasks:
+        starting = tasks.create_task(manager.start(given.models))
+        await stopping.wait()
+        starting.cancel()
+    await manager.stop()
 
 
 async def check(given: Startup) -> None:

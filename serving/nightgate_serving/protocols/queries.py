@@ -7,11 +7,12 @@ from pathlib import Path
 from nightgate_core.errors import Code, StatusError
 from nightgate_serving.config.models import ModelConfig
 from nightgate_serving.inference.catalog import Catalog
+from nightgate_serving.ipc.interfaces import ManagerApi
 from nightgate_serving.ipc.link import ManagerLink
 from nightgate_serving.ipc.report import ModelReport
-from nightgate_serving.protocols.shown_report import without_personal_values
 
-_MANAGER_TIMEOUT_SECONDS = 5
+_FRESH_SECONDS = 5
+_SCRAPE_SECONDS = 2  # A stopped manager must not cost Prometheus the workers' counters.
 
 
 @dataclass
@@ -28,13 +29,12 @@ class Queries:
         return self.catalog.is_ready and self.catalog.has_begun.is_set() and not self.is_draining
 
     async def reload(self, models: list[ModelConfig]) -> None:
-        await self.manager.call("reload", models)
+        await self.manager.call(ManagerApi.reload, models)
 
-    async def reports(self, name: str | None = None) -> list[ModelReport]:
-        """For one model, or for all."""
+    async def reports(self, name: str | None = None, *, is_fresh: bool = True) -> list[ModelReport]:
+        """For one model, or for all. A fresh one includes the calls of the last half second."""
         try:
-            async with asyncio.timeout(_MANAGER_TIMEOUT_SECONDS):
-                reports = await self.manager.call("reports", name)
+            async with asyncio.timeout(_FRESH_SECONDS if is_fresh else _SCRAPE_SECONDS):
+                return await self.manager.call(ManagerApi.reports, name, is_fresh=is_fresh)
         except TimeoutError as error:
             raise StatusError(Code.UNAVAILABLE, "The manager did not answer in time.") from error
-        return list(map(without_personal_values, reports))

@@ -56,16 +56,20 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
 
     @app.route("/readyz", **_PROBE)
     def readyz() -> Response:
+        unavailable = queries.catalog.unavailable()
         if not queries.is_ready:
-            message = "A model has no checked version serving, or the server is stopping."
-            raise StatusError(Code.UNAVAILABLE, f"{message} The log says which.")
-        return _json({"status": "ready"})
+            reasons = " ".join(f"Model {name!r}: {why}" for name, why in unavailable.items())
+            message = f"No model has a checked version serving yet. {reasons}".strip()
+            raise StatusError(
+                Code.UNAVAILABLE, "The server is stopping." if queries.is_draining else message
+            )
+        return _json({"status": "ready"} | ({"unavailable": unavailable} if unavailable else {}))
 
     @app.get("/metrics")
     def metrics() -> Response:
         reports = None
         with contextlib.suppress(StatusError):
-            reports = on_loop(queries.reports())
+            reports = on_loop(queries.reports(is_fresh=False))
         page = metrics_page.metrics_page(read_totals(queries.counters_folder), reports)
         return Response(page, content_type=metrics_page.CONTENT_TYPE)
 

@@ -7,7 +7,7 @@ import os
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -17,16 +17,18 @@ from nightgate_core.errors import NightgateError
 from nightgate_core.publishing.publish import Outcome, publish
 from nightgate_core.runtime import libtensorflow
 from nightgate_core.runtime.kind import is_table_export
-from nightgate_core.versions.limits import read_limits
-from nightgate_core.versions.store import Store, Version
+from nightgate_core.versions.current import CurrentVersions, LocalVersion
+from nightgate_core.versions.locations import open_store
+from nightgate_core.versions.records import LastRun
+from nightgate_core.versions.retention import remove_old_versions
+from nightgate_core.versions.store import VersionStore
 from nightgate_training.cluster.member import follow_chief
 from nightgate_training.cluster.preflight import meet_peers
 from nightgate_training.cluster.supervisor import TaskLost, TaskSupervisor
 from nightgate_training.config.settings import Running, Settings
 from nightgate_training.features.encoding import read_features
 from nightgate_training.job.input_files import InputFiles, digest, job_facts, named_files
-from nightgate_training.job.retention import remove_abandoned_exports, remove_old_versions
-from nightgate_training.job.workspace import Workspace
+from nightgate_training.job.workspace import Workspace, open_workspace
 from nightgate_training.planning.cluster_layout import ClusterLayout, local_layout, placement
 from nightgate_training.planning.plan import Plan, Trained
 from nightgate_training.planning.recipe import choose_recipe
@@ -53,14 +55,17 @@ def run_job(settings: Settings) -> Result | None:
         if task != layout.chief:
             follow_chief(layout, task, facts, running)
             return None
+    store = open_store(running.export)
     try:
         result = _lead(settings, layout, facts)
     except (NightgateError, OSError) as error:
         failure = _explained(error, running)
+        _record_run(store, LastRun(result="failed", reason=str(failure)))
         _notify(running, "failed", f"training failed. {failure}", {})
         raise failure from None
+    event: Literal["published", "refused"] = "published" if result.published else "refused"
+    _record_run(store, LastRun(result="skipped" if result.skipped else event))
     if not result.skipped:
-        event = "published" if result.published else "refused"
         text = f"version {result.version} was {event}. {result.verdict.reason}"
         _notify(running, event, text, msgspec.to_builtins(result))
     return result
@@ -84,24 +89,28 @@ def _lead(settings: Settings, layout: ClusterLayout, facts: dict[str, str]) -> R
 
 
 class _Run:
+    """The chief's steps, from the files to the outcome."""
+
+    _workspace: Workspace
+
     def __init__(self, settings: Settings, supervisor: TaskSupervisor, spool_file: int) -> None:
         self.supervisor, self._settings, self._spool_file = supervisor, settings, spool_file
-        self._store = Store(Path(settings.running.export).expanduser())
-        self._workspace = Workspace(self._store)
+        self._store = open_store(settings.running.export)
 
     def result(self) -> Result:
-        settings, workspace = self._settings, self._workspace
+        settings = self._settings
         files = InputFiles(settings)
         files.require_fresh()
-        read_limits(self._store.base)  # A misspelt limit should not cost a night of training.
-        with workspace.locked():
-            remove_abandoned_exports(self._store)
+        self._store.limits()  # A misspelt limit should not cost a night of training.
+        with open_workspace(self._store) as workspace:
+            self._workspace = workspace
+            _record_run(self._store, LastRun(result="started"))
             data = files.data_fingerprint()
             layout = self.supervisor.layout
             fingerprint = digest([data, job_facts(settings), layout.strategy, len(layout.workers)])
             if not settings.running.force and (last := workspace.outcome_of(fingerprint)):
                 return Result(**msgspec.structs.asdict(last), skipped=True)
-            incumbent = self._store.incumbent()
+            incumbent = CurrentVersions(self._store).incumbent()
             prepared = self._prepare(files, incumbent)
             plan = self._plan(prepared, fingerprint, incumbent)
             libtensorflow.api()  # The gate needs it, and the tasks are most likely still loading.
@@ -110,7 +119,7 @@ class _Run:
             self._tidy(fingerprint, outcome)
         return Result(**msgspec.structs.asdict(outcome))
 
-    def _prepare(self, files: InputFiles, incumbent: Version | None) -> Prepared:
+    def _prepare(self, files: InputFiles, incumbent: LocalVersion | None) -> Prepared:
         settings, others = self._settings, files.evaluation_files
         try:
             return prepare(
@@ -124,7 +133,7 @@ class _Run:
         finally:  # A half-written line is the writer's doing, and this says so.
             files.require_unchanged()
 
-    def _plan(self, prepared: Prepared, fingerprint: str, incumbent: Version | None) -> Plan:
+    def _plan(self, prepared: Prepared, fingerprint: str, incumbent: LocalVersion | None) -> Plan:
         learning, running = self._settings.learning, self._settings.running
         features, spool, workspace = prepared.features, prepared.spool, self._workspace
         workers = len(self.supervisor.layout.workers)
@@ -174,7 +183,7 @@ class _Run:
             "training_rows": plan.spool.training_rows,
             "inheritance": prepared.inheritance,
         }
-        with self._store.attempt() as attempt:
+        with self._store.reserve() as attempt:
             self._workspace.export.rename(attempt.export)
             training = msgspec.to_builtins(record) | trained.report
             return publish(attempt, evidence, native=True, training=training)
@@ -183,14 +192,15 @@ class _Run:
         """The outcome stands even if this fails."""
         try:
             self._workspace.finish(fingerprint, outcome)
-            keep = self._settings.running.keep_versions
-            if keep and (removed := remove_old_versions(self._store, keep, self._workspace.logs)):
+            if keep := self._settings.running.keep_versions:
+                self._workspace.remove_old_logs(keep)
+            if keep and (removed := remove_old_versions(self._store, keep)):
                 say(f"Removed old versions: {', '.join(map(str, removed))}.")
         except (NightgateError, OSError) as error:
             say(f"Could not tidy up after the run: {error}")
 
 
-def _earlier(incumbent: Version | None, *, warm_start: bool) -> Earlier:
+def _earlier(incumbent: LocalVersion | None, *, warm_start: bool) -> Earlier:
     if not (incumbent and is_table_export(incumbent.manifest)):
         return Earlier()
     inheritance = InheritedColumns()
@@ -209,6 +219,11 @@ def _explained(error: NightgateError | OSError, running: Running) -> Exception:
             f"or {tempfile.gettempdir()} (TMPDIR moves that). The error was: {error}"
         )
     return error
+
+
+def _record_run(store: VersionStore, run: LastRun) -> None:
+    with contextlib.suppress(NightgateError):  # The night's outcome does not depend on it.
+        store.record_run(run)
 
 
 def _notify(running: Running, event: str, text: str, details: dict[str, Any]) -> None:

@@ -1,94 +1,79 @@
-"""The trainer's own files under `BASE/.nightgate`, and the lock that guards them."""
+"""The trainer's own files, which last from one run to the next: its checkpoint, logs and memory."""
 
 import contextlib
-import fcntl
-import os
 import shutil
-import socket
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 import msgspec
 from msgspec import Struct
 
-from nightgate_core.errors import InputError, NightgateError
+from nightgate_core.errors import NightgateError
 from nightgate_core.files import write_atomically
 from nightgate_core.publishing.publish import Outcome
-from nightgate_core.versions.store import Store
+from nightgate_core.versions.current import CurrentVersions
+from nightgate_core.versions.store import VersionStore
 
 
-class _LastRun(Struct):
-    fingerprint: str
+class _LastOutcome(Struct):
+    fingerprint: str  # Of the data and the settings.
     outcome: Outcome
+    standard: str = ""  # What it was judged against: the incumbent's digest and the limits.
 
 
 class Workspace:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._folder = store.private.absolute() / "training"
+    """Use it through `open_workspace`, which keeps other trainers out meanwhile."""
+
+    def __init__(self, store: VersionStore, folder: Path) -> None:
+        self._store, self._folder = store, folder / "training"
         self.checkpoint = self._folder / "checkpoint.npz"
         self.export = self._folder / "export"
-        self.logs = store.private.absolute() / "logs"
-        self._last_run = self._folder / "last_run.json"
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The kernel holds the lock, so it goes when its process does, however that ends."""
-        base = self.store.base
-        made = [folder for folder in (base, *base.parents) if not folder.exists()]
-        self.store.prepare()
-        try:
-            self._folder.mkdir(exist_ok=True)
-            lock = (self._folder / "lock").open("a+")
-        except OSError as error:
-            raise InputError(f"Cannot write to {base}: {error.strerror}.") from error
-        with lock:
-            self._acquire(lock)
-            self._remove_leftovers()
-            try:
-                yield
-            finally:
-                self._remove_leftovers()
-                if made and not (self.checkpoint.exists() or self._last_run.exists()):
-                    self._remove_all(made)
+        self.logs = folder / "logs"
+        self._last_outcome = self._folder / "last_run.json"
 
     def outcome_of(self, fingerprint: str) -> Outcome | None:
-        """Of the last run, if that had this fingerprint and its export is still there."""
+        """The last run's outcome, if training with this fingerprint would only repeat it.
+
+        A refusal holds only while the incumbent and the limits are those that it was judged by.
+        """
         try:
-            last = msgspec.json.decode(self._last_run.read_bytes(), type=_LastRun)
+            last = msgspec.json.decode(self._last_outcome.read_bytes(), type=_LastOutcome)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
-        kept = self.store.versions() if last.outcome.published else self.store.refused_exports()
-        if last.fingerprint != fingerprint or last.outcome.version not in kept:
+        store, outcome = self._store, last.outcome
+        kept = store.scan().versions if outcome.published else store.refused_exports()
+        if last.fingerprint != fingerprint or outcome.version not in kept:
             return None
-        return msgspec.structs.replace(last.outcome, path=str(kept[last.outcome.version]))
+        if not outcome.published and last.standard != self._standard():
+            return None
+        return msgspec.structs.replace(outcome, path=str(store.locate(outcome.version)))
 
     def finish(self, fingerprint: str, outcome: Outcome) -> None:
         self.checkpoint.unlink(missing_ok=True)
-        write_atomically(self._last_run, msgspec.json.encode(_LastRun(fingerprint, outcome)))
+        last = _LastOutcome(fingerprint, outcome, "" if outcome.published else self._standard())
+        write_atomically(self._last_outcome, msgspec.json.encode(last))
 
-    def _acquire(self, lock: IO[str]) -> None:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            lock.seek(0)
-            raise NightgateError(
-                f"Another run ({lock.read() or 'just started'}) is training into "
-                f"{self.store.base}. Wait for it to finish."
-            ) from error
-        lock.truncate(0)
-        os.write(lock.fileno(), f"process {os.getpid()} on {socket.gethostname()}".encode())
+    def remove_old_logs(self, keep: int) -> None:
+        for folder in sorted(self.logs.glob("*"), reverse=True)[keep:]:
+            shutil.rmtree(folder, ignore_errors=True)
 
-    def _remove_leftovers(self) -> None:
+    def remove_leftovers(self) -> None:
         shutil.rmtree(self.export, ignore_errors=True)
         for scratch in self._folder.glob(".*.tmp"):
             scratch.unlink(missing_ok=True)
 
-    def _remove_all(self, made: list[Path]) -> None:
-        """A first run that came to nothing leaves no directory for a server to wonder at."""
-        if not (self.store.versions() or self.store.refused_exports()):
-            shutil.rmtree(self.store.private, ignore_errors=True)
-            with contextlib.suppress(OSError):
-                for folder in made:
-                    folder.rmdir()
+    def _standard(self) -> str:
+        incumbent = CurrentVersions(self._store).incumbent()
+        return msgspec.json.encode([incumbent and incumbent.digest, self._store.limits()]).decode()
+
+
+@contextlib.contextmanager
+def open_workspace(store: VersionStore) -> Iterator[Workspace]:
+    with store.lease() as folder:
+        workspace = Workspace(store, folder)
+        workspace.remove_leftovers()
+        try:
+            yield workspace
+        finally:
+            with contextlib.suppress(NightgateError):
+                store.deadline.run("leftovers", workspace.remove_leftovers)

@@ -1,0 +1,118 @@
+"""The server's half of the gate for one model. It gives judgements, and acts on none of them."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
+from nightgate_core.gate.interface import Interface, breaking_changes
+from nightgate_core.gate.replay import ReplayContext, waived_by_promotion
+from nightgate_core.versions.decisions import Decision
+from nightgate_core.versions.history import UNCOMPARED, Judgement
+from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.verdict import Finding, Verdict
+from nightgate_serving.ipc.messages import ReplayRequest, SampledRows
+from nightgate_serving.manager.context import ManagerContext
+from nightgate_serving.manager.version_state import LoadedVersion
+from nightgate_serving.monitoring.traffic import Traffic
+
+# A version this old has been serving somewhere, even if no server's record says so any more.
+_ESTABLISHED_SECONDS = 7 * 24 * 3600
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """A version to judge, with what is already known in its favour."""
+
+    version: LoadedVersion
+    limits: Limits
+    decision: Decision | None
+    is_inherited: bool  # It was the newest when a server first met the directory.
+
+    @property
+    def is_established(self) -> bool:
+        if self.decision and self.decision.action in ("accepted", "promoted"):
+            return True
+        arrived = max(file.changed for file in self.version.snapshot.stored.stamp.values())
+        return time.time() - arrived > _ESTABLISHED_SECONDS
+
+
+class ServerGate:
+    """Judges versions on the model's live traffic, which it has the checker replay."""
+
+    def __init__(self, context: ManagerContext) -> None:
+        self.traffic = Traffic()
+        self._workers, self._checker = context.workers, context.checker
+
+    def breaking_changes(
+        self, interfaces: dict[str, Interface], incumbent: LoadedVersion
+    ) -> list[str]:
+        """With no traffic to go by, the default signature is taken to be in use."""
+        return [
+            change if name == DEFAULT_SIGNATURE else f"in signature {name!r}, {change}"
+            for name in self.traffic.signatures or [DEFAULT_SIGNATURE]
+            if name in incumbent.interfaces
+            for change in breaking_changes(
+                incumbent.interfaces[name], interfaces.get(name), self.traffic.callers(name)
+            )
+        ]
+
+    async def before_switch(self, case: Case, incumbent: LoadedVersion | None) -> Judgement:
+        candidate, decision = case.version, case.decision
+        if candidate.manifest and (published := candidate.manifest.verdict).refused:
+            return Judgement("refused", published.reason, published.findings)
+        await self._workers.collect()
+        # The replica that accepted it may have had other callers than this one, or none.
+        if (
+            decision
+            and decision.action == "accepted"
+            and not (incumbent and self.traffic.signatures)
+        ):
+            return Judgement("passed", decision.reason, decision.findings)
+        changes = self.breaking_changes(candidate.interfaces, incumbent) if incumbent else []
+        if incumbent is None or (changes and case.is_inherited):  # Its callers are its own.
+            return approval(candidate, None)
+        if changes:
+            message = (
+                f"It would break the callers of version {incumbent.number}: {'; '.join(changes)}. "
+                "Update the callers, then promote it."
+            )
+            return Judgement("held", message, (Finding("interface", "refused", message),))
+        request = _request(case, incumbent, self.traffic.sample.samples, self.traffic.intact)
+        verdict = await self._checker.replay(request, may_use_warmup_rows=not candidate.manifest)
+        if verdict.refused:
+            return Judgement("refused", verdict.reason, verdict.findings)
+        return approval(candidate, verdict)
+
+    async def after_switch(
+        self,
+        case: Case,
+        fallback: LoadedVersion,
+        samples: list[SampledRows],
+        intact: list[SampledRows],
+    ) -> Judgement:
+        verdict = await self._checker.watch(_request(case, fallback, samples, intact))
+        if verdict.refused:
+            return Judgement("rolled_back", verdict.reason, verdict.findings)
+        return approval(case.version, verdict)
+
+
+def approval(version: LoadedVersion, replayed: Verdict | None) -> Judgement:
+    """It has passed if either the trainer or a replay had enough evidence."""
+    verdicts = [v for v in (version.manifest and version.manifest.verdict, replayed) if v]
+    return Judgement(
+        "passed" if any(verdict.status == "passed" for verdict in verdicts) else "unverified",
+        " ".join(verdict.reason for verdict in verdicts) or UNCOMPARED,
+        tuple(found for verdict in verdicts for found in verdict.findings),
+    )
+
+
+def _request(
+    case: Case, incumbent: LoadedVersion, samples: list[SampledRows], intact: Sequence[SampledRows]
+) -> ReplayRequest:
+    candidate, decision = case.version, case.decision
+    context = ReplayContext(f"version {incumbent.number}", case.limits, vouched=case.is_inherited)
+    context = context.informed_by(candidate.manifest, incumbent.manifest, incumbent.digest)
+    if decision and decision.action == "promoted":
+        context = dataclasses.replace(context, waived=waived_by_promotion(decision.findings))
+    return ReplayRequest(candidate.path, incumbent.path, context, samples, list(intact))
