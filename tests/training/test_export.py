@@ -103,10 +103,16 @@ def test_an_example_may_be_empty_but_not_the_wrong_length(adapter):
 @pytest.mark.parametrize(
     ("name", "value", "alike", "unlike"),
     [
-        ("home city", "Zürich", [" Zürich ", unicodedata.normalize("NFD", "Zürich")], "Oslo"),
+        (
+            "home city",
+            "Zürich",
+            [" Zürich ", "ZÜRICH", unicodedata.normalize("NFD", "Zürich")],
+            "Oslo",
+        ),
         ("home city", "", ["NA", " ?", "null"], "Atlantis"),
-        ("home city", "Atlantis", ["true", "7"], "007"),
-        ("paid?", "true", ["True", "yes"], "false"),
+        ("home city", "Atlantis", ["true", "8"], "007"),
+        ("home city", "007", ["7", "7.0"], "70"),
+        ("paid?", "true", ["True", "yes", "1", "T"], "false"),
         ("at", "2023-03-04", ["2023-03-04T00:00:00", "2023-03-04 00:00"], "2023-03-06"),
         ("at", "2023-03-04T09:30:00", ["2023-03-04T09:30:00.25+02:00"], "2023-03-04"),
         ("at", "", ["NA", " null"], "2023-03-04"),
@@ -155,7 +161,11 @@ def test_several_labels_and_weights(tmp_path, base):
     assert errors.std(axis=0).max() < 23
 
 
-@pytest.mark.parametrize("text", ["03/04/2023", "2023-13-01", "soon"])
+@pytest.mark.parametrize(
+    "text", ["03/04/2023", "2023-13-01", "2023-02-29", "2023-03-04 09:30:00 PM", "soon"]
+)
 def test_a_date_in_another_spelling_is_refused_by_name(adapter, rows, text):
-    with pytest.raises(InputError, match="Input at must be missing, or an ISO 8601 date"):
+    with pytest.raises(
+        InputError, match=r"model\. Input at must be missing, or an ISO 8601 date[^\n]*Z\.$"
+    ):
         answer(adapter, rows, "at", text)

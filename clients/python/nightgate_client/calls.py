@@ -34,6 +34,8 @@ _MAX_SWITCHES = 3  # Of version, during one call.
 
 
 class Step(NamedTuple):
+    """A request to send, after a pause."""
+
     pause_seconds: float
     request: Request
     timeout_seconds: float
@@ -43,6 +45,8 @@ Call = Generator[Step, Reply | CallError, T]
 
 
 class Calls:
+    """The logic of each call: signatures, splitting, retries and changes of version."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.codec: Codec = JsonCodec()
@@ -97,8 +101,30 @@ class Calls:
             _specs(definition.get("inputs", {})),
             _specs(definition.get("outputs", {})),
             frozenset(definition.get("defaults", ())),
+            tuple(metadata["metadata"].get("classes", ())),
         )
         return signature
+
+    def with_classes(
+        self,
+        answer: Prediction,
+        target: Target,
+        signature: Signature,
+        deadline: float | None = None,
+    ) -> Call[Prediction]:
+        """Adds the classes of the version that answered, which may differ from the signature's."""
+        if not signature.classes:
+            return answer
+        if answer.version != signature.version:
+            answered = target._replace(version=answer.version, label=None)
+            try:
+                known = self._signatures.get(answered)
+                signature = known or (yield from self.signature(answered, deadline))
+            except CallError as error:
+                if error.code != "NOT_FOUND":
+                    raise
+                return answer  # That version has gone again, so its classes cannot be known.
+        return Prediction(answer.outputs, answer.version, signature.classes)
 
     def status(self, model: str) -> Call[list[VersionStatus]]:
         status = yield from self._ask("status", Target(model))
@@ -134,7 +160,8 @@ class Calls:
                 if parts[-1].version != parts[0].version:
                     break
             else:
-                return parts[0] if len(parts) == 1 else _joined(parts)
+                whole = parts[0] if len(parts) == 1 else _joined(parts)
+                return (yield from self.with_classes(whole, target, signature, deadline))
         raise CallError("ABORTED", "The version kept changing during the call. Name one.")
 
     def _requests(self, target: Target, inputs: Tensors, signature: Signature) -> Iterator[Request]:

@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 
 class Client:
-    """Threads may share one. Make it after any fork. Every failed call raises `CallError`."""
+    """Calls a nightgate server, and waits for each answer.
+
+    Threads may share one. Make it after any fork. Every failed call raises `CallError`.
+    """
 
     def __init__(self, url: str, **options: Unpack[Options]) -> None:
         """`url` starts with http://, https://, grpc:// or grpcs://."""

@@ -1,4 +1,4 @@
-"""Calls as URLs and JSON."""
+"""Encodes calls as URLs and JSON, and decodes their answers."""
 
 import base64
 import json
@@ -23,6 +23,8 @@ from nightgate_client.messages import (
 
 
 class JsonCodec:
+    """The `Codec` for HTTP."""
+
     def predict(self, target: Target, inputs: Tensors) -> Request:
         columns = {name: _column(array) for name, array in inputs.items()}
         body = {"signature_name": target.signature, "inputs": columns}

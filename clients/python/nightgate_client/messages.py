@@ -1,4 +1,4 @@
-"""What passes between the caller, the protocols and the transports."""
+"""The types that pass between the caller, the protocols and the transports."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypedDict
@@ -31,13 +31,20 @@ def numpy_type(name: str) -> np.dtype[Any]:
 
 @dataclass(frozen=True)
 class Prediction:
-    """Each output has one entry for each row, also when there was only one."""
+    """A model's answer. Each output has one entry for each row, also when there was only one."""
 
     outputs: Tensors
     version: int  # The one version that scored every row.
+    classes: tuple[str, ...] = ()  # Of a classifier, in the order of the columns of its output.
 
     def __getitem__(self, name: str) -> Array:
         return self.outputs[name]
+
+    def probability(self, name: str) -> Array:
+        """Each row's probability of the class `name`."""
+        if name not in self.classes or "probabilities" not in self.outputs:
+            raise KeyError(f"There is no probability of {name!r} among {self.classes}.")
+        return self.outputs["probabilities"][:, self.classes.index(name)]
 
     def rows(self) -> list[dict[str, Any]]:
         """As plain Python values."""
@@ -46,22 +53,29 @@ class Prediction:
 
 
 class VersionStatus(NamedTuple):
+    """The state of one version on the server."""
+
     version: int
     state: str  # "AVAILABLE" if it answers. Otherwise "START", "LOADING", "UNLOADING" or "END".
     error: str
 
 
 class TensorSpec(NamedTuple):
+    """The type and shape of one input or output."""
+
     dtype: str  # Such as "DT_FLOAT".
     shape: tuple[int, ...] | None  # -1 is any size, and None is any shape.
 
 
 @dataclass(frozen=True)
 class Signature:
+    """What one version of a model takes and gives."""
+
     version: int
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
     optional_inputs: frozenset[str]
+    classes: tuple[str, ...] = ()
 
 
 class Choice(TypedDict, total=False):
@@ -73,6 +87,8 @@ class Choice(TypedDict, total=False):
 
 
 class Target(NamedTuple):
+    """The model, version and signature that a call is for."""
+
     model: str
     version: int | None = None
     label: str | None = None
@@ -80,17 +96,21 @@ class Target(NamedTuple):
 
 
 class Request(NamedTuple):
+    """An encoded call, ready for a transport."""
+
     path: str  # Of a URL, or of a gRPC method.
     body: bytes = b""
 
 
 class Reply(NamedTuple):
+    """A successful answer, not yet decoded."""
+
     body: bytes
     version: str = ""  # HTTP names it in a header.
 
 
 class Codec(Protocol):
-    """One protocol's spelling of each call. Status and metadata are read into their JSON form."""
+    """Encodes and decodes one protocol's calls. Status and metadata are given in JSON's form."""
 
     def predict(self, target: Target, inputs: Tensors) -> Request: ...
     def prediction(self, reply: Reply, signature: Signature) -> Prediction: ...

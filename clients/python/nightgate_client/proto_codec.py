@@ -1,4 +1,4 @@
-"""Calls as gRPC methods and protocol buffers.
+"""Encodes calls as gRPC methods and protocol buffers, and decodes their answers.
 
 The message classes live in a pool of their own. Generated stubs would clash with TensorFlow
 Serving's, and would tie an application to one release of protobuf.
@@ -41,6 +41,8 @@ def _message(name: str) -> Any:
 
 
 class ProtoCodec:
+    """The `Codec` for gRPC."""
+
     def predict(self, target: Target, inputs: Tensors) -> Request:
         request = _message("PredictRequest")(model_spec=_spec(target))
         for name, array in inputs.items():
@@ -67,11 +69,14 @@ class ProtoCodec:
         if topic == "sanity":
             return dict(orjson.loads(_message("SanityResponse").FromString(reply.body).report_json))
         name = "GetModelStatusResponse" if topic == "status" else "GetModelMetadataResponse"
-        return json_format.MessageToDict(
+        fields = json_format.MessageToDict(
             _message(name).FromString(reply.body),
             preserving_proto_field_name=True,
             descriptor_pool=_pool,
         )
+        if classes := fields.get("metadata", {}).get("classes"):  # JSON, in a `StringValue`.
+            fields["metadata"]["classes"] = orjson.loads(classes["value"])
+        return fields
 
 
 def streamed(content: bytes) -> Prediction | CallError:

@@ -12,6 +12,8 @@ from nightgate_client.proto_codec import streamed
 
 
 class Stream:
+    """Encodes each item with `message`, and decodes the replies, in order, with `outcome`."""
+
     def __init__(self, calls: Calls, target: Target, signature: Signature) -> None:
         self._signature = signature
         self._interruption: Exception | None = None
@@ -33,6 +35,8 @@ class Stream:
         if isinstance(outcome, CallError) and outcome.code == "INVALID_ARGUMENT":
             # A newer version may take other inputs, and later items should fit it.
             self._signature = yield from self._calls.signature(self._target)
+        if isinstance(outcome, Prediction):
+            return (yield from self._calls.with_classes(outcome, self._target, self._signature))
         return outcome
 
     @contextlib.contextmanager

@@ -39,6 +39,7 @@ UNIX_UNITS_A_SECOND = (1.0, 1e3, 1e6, 1e9)
 UNIX_ROUNDING_SECONDS = 1e-5  # A float's rounding must not turn midnight into the day before.
 
 MAX_EXACT_FLOAT = 2**53  # From here on, a float64 cannot tell neighbouring ids apart.
+LOST_DIGITS_ADVICE = "an id that lost digits when it became a float. Keep ids as integers or text."
 UNKNOWN = -1  # The place of a category that is not in a vocabulary.
 
 _KEY = re.compile(KEY_PATTERN)
@@ -57,23 +58,28 @@ def category_key(text: str) -> str:
     return _KEY.sub(KEY_REPLACEMENT, text).lower()
 
 
-def category_identities(spellings: Sequence[str]) -> list[str]:
-    """For each spelling in one column, a name that it shares with those that mean the same.
+def category_identity(spelling: str, *, among_flags: bool = False) -> str:
+    """A name shared by the spellings that training takes for one category.
 
-    `Oslo` is `OSLO`, and `7` is `7.0`. Codes that the column writes in two ways stay apart, as
+    `Oslo` is `OSLO`, and `7` is `7.0`. Codes that one column writes in two ways stay apart, as
     `aa` and `Aa`, `x1` and `X1`, or `7` and `007` may well differ.
     """
-    filled = [spelling for spelling in spellings if spelling]
-    flags = FLAGS if all(_truth(spelling) is not None for spelling in filled) else FLAG_WORDS
+    if "." in spelling and (whole := _ZERO_FRACTION.fullmatch(spelling)):
+        spelling = whole[1]
+    lower = spelling.lower()
+    if (truth := (FLAGS if among_flags else FLAG_WORDS).get(lower)) is not None:
+        return "true" if truth else "false"
+    return spelling if lower == spelling or _CODE.fullmatch(spelling) else lower
 
-    def identity(spelling: str) -> str:
-        if whole := _ZERO_FRACTION.fullmatch(spelling):
-            spelling = whole[1]
-        if (truth := flags.get(spelling.lower())) is not None:
-            return str(truth).lower()
-        return spelling if _CODE.fullmatch(spelling) else spelling.lower()
 
-    return list(map(identity, spellings))
+def are_flags(spellings: Iterable[str]) -> bool:
+    """Whether a column holds true and false, and nothing else."""
+    truths = set()
+    for spelling in filter(None, spellings):
+        if (truth := _truth(spelling)) is None:
+            return False
+        truths.add(truth)
+    return len(truths) == 2
 
 
 class Spellings:

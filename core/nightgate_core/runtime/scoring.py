@@ -11,6 +11,7 @@ from nightgate_core.data.rows import join, row_count, take
 from nightgate_core.data.schema import PREDICTION_OUTPUT, PROBABILITIES_OUTPUT
 from nightgate_core.data.tensors import Array, Tensors, is_float, numpy_type, strings
 from nightgate_core.errors import Code, InputError, StatusError, invalid
+from nightgate_core.runtime.failures import without_internals
 from nightgate_core.runtime.model import Signature
 from nightgate_proto import tensor_pb2 as pb
 
@@ -28,7 +29,9 @@ def in_batches(run: Callable[[Tensors], Tensors], columns: Mapping[str, Array]) 
         except StatusError as error:
             if error.code != Code.INVALID_ARGUMENT:
                 raise
-            raise InputError(f"The rows do not fit the model. {error}") from error
+            raise InputError(
+                f"The rows do not fit the model. {without_internals(error.message)}"
+            ) from error
         if row_count(parts[-1]) != row_count(batch):
             raise InputError("The model's outputs do not have one entry for each row.")
     return join(parts)

@@ -6,6 +6,7 @@ from typing import Any
 
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.spelling import plain_spelling
+from nightgate_core.data.values import LOST_DIGITS_ADVICE, MAX_EXACT_FLOAT
 from nightgate_core.errors import invalid
 
 _NOT_NUMBERS = {str: "a string", list: "a list", dict: "an object"}
@@ -38,7 +39,12 @@ class TableValues:
         if value is None or value != value:  # NaN is how data frames spell a missing category.
             return ""
         plain = plain_spelling(value) or str(value)
-        return self._spellings.get(column, {}).get(plain, plain)
+        if spelling := self._spellings.get(column, {}).get(plain):
+            return spelling
+        is_rounded = isinstance(value, float) and abs(value) >= MAX_EXACT_FLOAT
+        if is_rounded and self.kinds[column] == "category":
+            raise invalid(f"Input {column!r} holds {value!r}, {LOST_DIGITS_ADVICE}")
+        return plain
 
 
 def _numbers(column: str, values: Sequence[Any]) -> list[float]:

@@ -1,5 +1,6 @@
-"""Writes the SavedModel, from plain arrays, so that nothing of the cluster can get into it.
+"""Writes a trained network as a SavedModel.
 
+The weights come as plain arrays, so that nothing of the training cluster gets into the export.
 It is built as one flat graph. That keeps any column name as an input's name, and spares each
 request the calls between functions that `tf.saved_model.save` would add.
 """
@@ -14,12 +15,17 @@ import tensorflow as tf
 from nightgate_core.data.schema import CLASS_OUTPUT, PREDICTION_OUTPUT, PROBABILITIES_OUTPUT, Column
 from nightgate_core.data.tensors import Array
 from nightgate_core.runtime.packing import NUMBERS, PACKED_SIGNATURE, TEXTS, Packing
-from nightgate_training.export.raw_inputs import RawInputs, parse_examples
+from nightgate_training.export.examples import parse_examples
+from nightgate_training.export.raw_inputs import RawInputs
 from nightgate_training.features.encoding import FEATURES_FILE, Features
 from nightgate_training.networks.built_in import Network, joined
 from nightgate_training.networks.optimizers import Tensor
 
 v1 = tf.compat.v1
+
+# Reading a variable costs a request more than a small layer's arithmetic does, so weights up to
+# this size are also constants in the graph. Every weight stays a variable, for warm starts.
+_MAX_CONSTANT_BYTES = 64 << 10
 
 
 def predictions(features: Features, outputs: Tensor) -> Tensor:
@@ -37,11 +43,17 @@ def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> 
         variables = {name: tf.Variable(value, name=name) for name, value in initial.items()}
         for name, variable in variables.items():
             variable.load(weights[name], session)
+        tensors = {
+            name: tf.constant(array, tf.float32)
+            if array.nbytes <= _MAX_CONSTANT_BYTES
+            else variables[name].value()
+            for name, array in weights.items()
+        }
         builder = v1.saved_model.Builder(str(path))
         builder.add_meta_graph_and_variables(
             session,
             ["serve"],
-            _Graph(network, variables).signatures(),
+            _Graph(network, tensors).signatures(),
             main_op=v1.tables_initializer(),
             clear_devices=True,
             strip_default_attrs=True,
@@ -53,9 +65,11 @@ def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> 
 
 
 class _Graph:
-    def __init__(self, network: Network, variables: Mapping[str, Tensor]) -> None:
+    """Builds each signature's inputs and outputs, around one copy of the weights."""
+
+    def __init__(self, network: Network, weights: Mapping[str, Tensor]) -> None:
         self._network, self._schema = network, network.features.schema
-        self._weights = {name: variable.value() for name, variable in variables.items()}
+        self._weights = weights
         self._raw_inputs, self._packing = RawInputs(network.features), Packing(self._schema)
 
     def signatures(self) -> dict[str, Tensor]:

@@ -6,7 +6,8 @@ from typing import Any
 SECONDS_A_DAY = 86_400
 _DAYS_A_YEAR = 365.2425
 
-# For each feature, the days that a column must span. In fewer, a feature would only name days.
+# How many days a column must span for each feature to be used. Over a shorter span, the day of the
+# month or the season would only tell single days apart.
 MIN_SPAN_DAYS = (0, 0, 0, 0, 0, 0, 90, 365, 365)
 
 

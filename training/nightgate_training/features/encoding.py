@@ -1,17 +1,23 @@
-"""How raw cells become a network's inputs, as learned from the training rows."""
+"""Describes how raw cells become a network's inputs: scalings and vocabularies.
+
+They are learned from the training rows and stored in each export, for `predict` and warm starts.
+"""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from nightgate_core.data.schema import Column, Schema
 
-FEATURES_FILE = "assets.extra/nightgate_features.json"  # In an export, for a warm start.
+FEATURES_FILE = "assets.extra/nightgate_features.json"
+# Format 1 has no number in its file. Its graphs match a category only as it is spelled.
+FORMAT = 2
 
 
 class Scaling(Struct, frozen=True):
-    """A number is clipped to `low`..`high`, and becomes `(number - centre) / spread`."""
+    """How one number is scaled: clipped to `low`..`high`, then `(number - centre) / spread`."""
 
     low: float
     high: float
@@ -23,7 +29,10 @@ class Scaling(Struct, frozen=True):
 
 
 class Vocabulary(Struct, frozen=True):
-    """Rare and unseen categories have the id `first_id`, and `categories` have those after it."""
+    """The categories of one column that have an embedding of their own, the commonest first.
+
+    Rare and unseen categories have the id `first_id`, and `categories` have the ids after it.
+    """
 
     first_id: int
     categories: tuple[str, ...]
@@ -34,7 +43,10 @@ class Vocabulary(Struct, frozen=True):
 
 
 class Features(Struct, frozen=True):
-    """An encoded row is float32: its numbers, its category ids, its targets and its weight."""
+    """All that was learned about a table's columns before training began.
+
+    An encoded row is float32: its numbers, its category ids, its targets and its weight.
+    """
 
     schema: Schema
     numbers: tuple[Scaling, ...]  # The number columns, and then each date's calendar features.
@@ -42,7 +54,8 @@ class Features(Struct, frozen=True):
     targets: tuple[Scaling, ...]  # Regression only.
     class_shares: tuple[float, ...]
     missing_words: tuple[str, ...]
-    synonyms: tuple[tuple[str, ...], ...]  # Each group is one category.
+    synonyms: tuple[tuple[str, ...], ...] = ()  # Format 1 only. Each group is one category.
+    format: int = FORMAT
 
     @property
     def outputs(self) -> int:
@@ -58,10 +71,13 @@ class Features(Struct, frozen=True):
 
 
 def read_features(version: Path) -> Features | None:
+    """None if the version has no such file, or one that is damaged or from a later release."""
     try:
-        return msgspec.json.decode((version / FEATURES_FILE).read_bytes(), type=Features)
+        stored = msgspec.json.decode((version / FEATURES_FILE).read_bytes(), type=dict[str, Any])
+        features = msgspec.convert({"format": 1} | stored, Features)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
+    return features if features.format <= FORMAT else None
 
 
 def columns_of(schema: Schema, kind: str) -> list[Column]:

@@ -1,6 +1,7 @@
 """Numbers the categories of a column as they stream past, and picks those worth learning."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,51 +9,59 @@ import polars as pl
 
 from nightgate_core.data.spelling import plain_spelling
 from nightgate_core.data.tensors import Array
+from nightgate_core.data.values import FLAG_WORDS, are_flags, category_identity
 from nightgate_core.errors import InputError
-from nightgate_training.tables import FALSE_SPELLINGS, TRUE_SPELLINGS
 
 MAX_TRACKED = 1_000_000  # Bounds memory. A category that first appears after these is rare.
 MAX_CLASSES = 1000
 UNTRACKED = "\ufffd"  # Stands for all such categories, and has code 0.
-SYNONYMS = (TRUE_SPELLINGS, FALSE_SPELLINGS)
-_FIRST_SYNONYM = {word: group[0] for group in SYNONYMS for word in group}
+SYNONYMS: tuple[tuple[str, ...], ...] = ()
 
 
 class Codes:
-    """Missing is the category "". The spellings of true share a code, as do those of false."""
+    """Gives each category of one column a number. `names` has the category of each number.
+
+    Spellings that mean the same share a number, under the commonest of them. Missing is "".
+    """
 
     def __init__(self) -> None:
         self.names = [UNTRACKED]
-        self._codes: dict[str, int] = {}
+        self._codes: dict[str, int] = {}  # By spelling, and by identity.
         self._hashes = np.zeros(1, np.uint64)
 
     def encode(self, cells: pl.Series) -> tuple[Array, Array]:
         """Each cell's code, and a hash of it that is the same on every night and machine."""
         cells = cells.fill_null("")
         distinct = cells.unique(maintain_order=True)
-        names = distinct.to_list()
-        codes = np.array([self._codes.get(name) or self._add(name) for name in names])
-        added = map(_hash, self.names[len(self._hashes) :])
-        self._hashes = np.concatenate([self._hashes, np.fromiter(added, np.uint64)])
-        hashes = self._hashes[codes]
-        for place in np.flatnonzero(codes == 0):
-            hashes[place] = _hash(names[place])
+        spellings = distinct.to_list()
         places = cells.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        if not all(map(self._codes.__contains__, spellings)):
+            self._add([spellings[i] for i in np.argsort(-np.bincount(places), kind="stable")])
+        codes = np.array([self._codes.get(spelling, 0) for spelling in spellings])
+        hashes = self._hashes[codes]
+        # Which spelling names a category may change from night to night, so each has its own hash.
+        for place, code in enumerate(codes.tolist()):
+            if spellings[place] != self.names[code]:
+                hashes[place] = _hash(spellings[place])
         return codes[places], hashes[places]
 
-    def _add(self, name: str) -> int:
-        if len(self.names) > MAX_TRACKED:
-            return 0
-        shared = _FIRST_SYNONYM.get(name, name)
-        if shared not in self._codes:
-            self._codes[shared] = len(self.names)
-            self.names.append(name)
-        return self._codes.setdefault(name, self._codes[shared])
+    def _add(self, spellings: Sequence[str]) -> None:
+        among_flags = are_flags(itertools.chain(spellings, itertools.islice(self.names, 1, None)))
+        for spelling in spellings:
+            if spelling not in self._codes and len(self.names) <= MAX_TRACKED:
+                identity = category_identity(spelling, among_flags=among_flags)
+                code = self._codes[spelling] = self._codes.setdefault(identity, len(self.names))
+                if code == len(self.names):
+                    self.names.append(spelling)
+        added = map(_hash, self.names[len(self._hashes) :])
+        self._hashes = np.concatenate([self._hashes, np.fromiter(added, np.uint64)])
 
 
-def _hash(name: str) -> int:
-    content = _FIRST_SYNONYM.get(name, name).encode()
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+def _hash(spelling: str) -> int:
+    """It decides which rows are held out, so it must not change between releases."""
+    if spelling.lower() in FLAG_WORDS:
+        spelling = category_identity(spelling)
+    return int.from_bytes(hashlib.blake2b(spelling.encode(), digest_size=8).digest())
 
 
 def common_codes(names: Sequence[str], counts: Array, limit: int) -> list[int]:
@@ -68,11 +77,12 @@ def choose_classes(
     label: str, names: Sequence[str], earlier: Sequence[str]
 ) -> tuple[tuple[str, ...], Array]:
     """The classes, with the incumbent's first and in its order, and the class of each code."""
+    among_flags = are_flags([*names[1:], *earlier])
 
     def identity(name: str) -> str:
         if name[:1] == "0" and name[1:2].isdigit():  # A code, such as 007.
             return name
-        return _FIRST_SYNONYM.get(name) or plain_spelling(name) or name
+        return category_identity(plain_spelling(name) or name, among_flags=among_flags)
 
     present = {identity(name): name for name in reversed(names[1:])}
     if len(present) < 2:
@@ -89,7 +99,7 @@ def choose_classes(
     try:
         order = sorted(present, key=float)
     except ValueError:
-        order = sorted(present)
+        order = sorted(present, key=lambda key: key if key in FLAG_WORDS else present[key])
     classes |= {key: present[key] for key in order if key not in classes}
     places = {key: place for place, key in enumerate(classes)}
     return tuple(classes.values()), np.array([0, *(places[identity(n)] for n in names[1:])])

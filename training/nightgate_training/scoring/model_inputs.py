@@ -22,6 +22,8 @@ from nightgate_training.tables.table import Table
 
 
 class ModelInputs:
+    """Reads a table as the batches that one model takes, by the conventions it was trained with."""
+
     def __init__(
         self,
         adapter: ModelAdapter,
@@ -31,10 +33,13 @@ class ModelInputs:
     ) -> None:
         """`ignore` and `kinds` matter to a model that takes all columns in one input."""
         manifest = adapter.manifest
+        features = read_features(adapter.path) if is_table_export(manifest) else None
+        if features:
+            table.add_missing_words(features.missing_words)
         self.table = table
         self._adapter = adapter
         self._spellings = manifest.spellings if manifest else {}
-        self._unseen = Unseen(read_features(adapter.path) if is_table_export(manifest) else None)
+        self._unseen = Unseen(features)
         self.columns = (
             manifest.schema.columns
             if manifest

@@ -9,13 +9,8 @@ from nightgate_training.tables.arrays import to_tensors
 from nightgate_training.tables.inference import InferredColumns
 from nightgate_training.tables.table import Table, open_table
 
-TRUE_SPELLINGS = ("true", "True", "TRUE", "yes", "Yes", "YES")
-FALSE_SPELLINGS = ("false", "False", "FALSE", "no", "No", "NO")
-
 __all__ = [
-    "FALSE_SPELLINGS",
     "MISSING_SPELLINGS",
-    "TRUE_SPELLINGS",
     "InferredColumns",
     "Kind",
     "ReadOptions",

@@ -12,6 +12,7 @@ import msgspec
 import polars as pl
 
 from nightgate_core.data.schema import Column
+from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
 from nightgate_training.config.read_options import Kind, ReadOptions
 from nightgate_training.tables import cells, dates
@@ -74,6 +75,15 @@ class Table:
             + f"Its columns are {listed(self.names)}."
             + (" If that is several names, set --delimiter." if len(self.names) == 1 else "")
         )
+
+    def add_missing_words(self, words: Sequence[str]) -> None:
+        """Reads on as if `--missing` had named these too."""
+        added = (word for word in words if word not in MISSING_SPELLINGS)
+        missing = tuple(dict.fromkeys((*self.options.missing, *added)))
+        self.options = msgspec.structs.replace(self.options, missing=missing)
+        for source in self._sources:
+            source.options = msgspec.structs.replace(source.options, missing=missing)
+        self._readers.clear()
 
     def files_without(self, name: str) -> list[Path]:
         """The files whose header lacks this column. In their rows it is a missing value."""
