@@ -1,6 +1,7 @@
 """The one place where a failure becomes a status, so that the two protocols cannot disagree."""
 
 from nightgate_core.errors import Code, StatusError
+from nightgate_core.runtime.failures import without_internals
 from nightgate_serving.telemetry import logs
 
 _HTTP = {
@@ -20,6 +21,7 @@ _HTTP = {
 }
 # gRPC sends it in a header, where a byte may take three, and clients allow 8 KiB for all headers.
 _MAX_MESSAGE_BYTES = 2000
+_MAX_READ_CHARACTERS = 20_000  # Enough to reach the end of TensorFlow's longer messages.
 
 
 class HttpError(StatusError):
@@ -40,7 +42,7 @@ def http_status(error: StatusError) -> int:
 
 
 def message_of(error: StatusError) -> str:
-    text = error.message[:_MAX_MESSAGE_BYTES].encode(errors="replace")
+    text = without_internals(error.message[:_MAX_READ_CHARACTERS]).encode(errors="replace")
     return text[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
 
 

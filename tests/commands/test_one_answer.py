@@ -103,8 +103,6 @@ def scores(base, path):
 
 def as_json(columns):
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    rows = [row | {"home.size": row["home"] and row["home"]["size"]} for row in rows]
-    rows = [row | {"vector": row["vector"] or [None, None]} for row in rows]
     return json.loads(json.dumps(rows, default=lambda value: value.isoformat()))
 
 
@@ -134,8 +132,10 @@ def requests(draw):
 @given(requests())
 def test_one_answer_however_a_row_is_sent(base, server, clients, tmp_path, request_):
     choices, spellings = request_
-    (tmp_path / "clean.json").write_text(json.dumps(as_json(table(choices))))
-    expected = scores(base, tmp_path / "clean.json")
+    # The first row shows what a home's fields are, even if every other is missing.
+    clean = table({name: [0, *picks] for name, picks in choices.items()})
+    (tmp_path / "clean.json").write_text(json.dumps(as_json(clean)))
+    expected = scores(base, tmp_path / "clean.json")[1:]
     columns = table(choices, spellings)
     homes = pa.array(columns["home"], pa.struct({"size": pa.float64()}))
     arrow = pa.table(columns | {"home": homes})
@@ -153,6 +153,8 @@ def test_one_answer_however_a_row_is_sent(base, server, clients, tmp_path, reque
         for protocol, client in clients.items()
     }
     answers["JSON"] = server.predict("m", as_json(columns))
+    by_column = {name: [row[name] for row in as_json(columns)] for name in columns}
+    answers["JSON columns"] = server.post("m:predict", {"inputs": by_column}).json()["outputs"]
     pq.write_table(arrow, tmp_path / "arrow.parquet")
     frames["Polars"].write_parquet(tmp_path / "polars.parquet")
     for name in ("arrow.parquet", "polars.parquet"):
@@ -176,3 +178,11 @@ def test_an_id_that_lost_its_digits_is_refused_everywhere(base, server, clients,
     assert "lost digits" in server.post("m:predict", {"instances": [row]}).json()["error"]
     frame.to_parquet(tmp_path / "rows.parquet")
     assert "lost digits" in nightgate("predict", base, tmp_path / "rows.parquet", expect=2).stderr
+
+
+def test_a_bad_date_is_refused_without_tensorflows_internals(clients):
+    columns = table(dict.fromkeys(COLUMNS, (0,))) | {"at": ["03/04/2024"]}
+    for client in clients.values():
+        with pytest.raises(CallError, match=r"Input at must be missing, .*:00Z\.$") as caught:
+            client.predict("m", columns)
+        assert "assertion" not in str(caught.value)

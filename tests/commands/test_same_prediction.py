@@ -87,12 +87,12 @@ def test_files_both_protocols_and_plain_tensorflow_agree(base, tmp_path):
 
 
 def test_categories_that_the_model_does_not_know_are_pointed_out(base, tmp_path):
-    known = customers(20).with_columns(zip=pl.lit("7"), member=pl.lit("TRUE"))
+    known = customers(20).with_columns(zip=pl.lit("7"), member=pl.lit("1"), région=pl.lit("SÜD"))
     known.write_csv(tmp_path / "known.csv")
-    pl.concat([known, known.head(3).with_columns(région=pl.lit("NORTH"))]).write_csv(
+    pl.concat([known, known.head(3).with_columns(région=pl.lit("N."))]).write_csv(
         tmp_path / "new.csv"
     )
-    note = "'région' is new or rare to the model in 3 of 23 rows, such as 'NORTH'."
+    note = "'région' is new or rare to the model in 3 of 23 rows, such as 'N.'."
     assert "new or rare" not in nightgate("predict", base, tmp_path / "known.csv").stderr
     assert note in nightgate("predict", base, tmp_path / "new.csv").stderr
     assert note in nightgate("check", base / "1", "--data", tmp_path / "new.csv").stderr

@@ -111,8 +111,10 @@ def test_merged_table_rows_are_read_as_each_would_be_alone(data, by_row):
         Column("code", "category"), Column("a", "number"), Column("v", "number", 2)
     )
     number = st.floats(-1e39, 1e39) | st.integers(-(2**60), 2**60) | st.none() | st.booleans()
+    # A float that is too large to be an exact id is refused.
+    code = st.just(7) | cells.filter(lambda cell: not (type(cell) is float and abs(cell) >= 2**53))
     row = st.fixed_dictionaries(
-        {"a": number, "v": st.tuples(number, number), "code": st.just(7) | cells, "new": cells}
+        {"a": number, "v": st.tuples(number, number), "code": code, "new": cells}
     )
     batches = data.draw(st.lists(st.lists(row, min_size=1, max_size=3), min_size=1, max_size=3))
     bodies = [

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from nightgate_client import Client
 from tests.support.churn import churn_table
 from tests.support.command import eventually, nightgate
 from tests.support.server import Server
@@ -47,6 +48,15 @@ def test_null_is_a_missing_value_as_over_grpc(server):
         _, outputs = stubs.predict(predict_request("churn", months=[np.nan], **texts))
     assert np.float32(score(server, plan=None, months=None)) == outputs["probabilities"][0, 1]
     assert score(server, months=None) != score(server, months=0)
+
+
+def test_callers_can_tell_which_probability_is_which(server):
+    assert server.get("/v1/models/churn/metadata").json()["metadata"]["classes"] == ["no", "yes"]
+    for address in (server.url, f"grpc://{server.grpc_address}"):
+        with Client(address) as client:
+            for answer in (client.predict("churn", ROW), *client.stream("churn", [ROW])):
+                assert answer.classes == ("no", "yes")
+                assert answer.probability("yes") == pytest.approx([score(server)])
 
 
 def test_a_number_matches_a_category_as_the_table_spelled_it(server):

@@ -55,6 +55,14 @@ class Endpoint:
             raise invalid(f"There is no input {extras[0]!r}. The inputs are: {_listed(inputs)}.")
         return frozenset(kept)
 
+    def read_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """A JSON object's fields, under the names of this model's inputs."""
+        return fields
+
+    def read_rows(self, name: str, rows: Any) -> Any:
+        """An input's nested lists, with any shorthand that this model allows written out."""
+        return rows
+
     def read_values(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
         """What an input's loosely typed values, such as JSON's, mean to this model."""
         return values
@@ -134,6 +142,12 @@ class TableEndpoint(Endpoint):
         self.values, self.packing = values, Packing(schema)
         self._runner = model.signature(PACKED_SIGNATURE)
         self._classes = strings([name.encode() for name in schema.classes])
+
+    def read_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return self.values.flattened(fields)
+
+    def read_rows(self, name: str, rows: Any) -> Any:
+        return self.values.with_whole_vectors(name, rows)
 
     def read_values(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
         return self.values.read(name, values)

@@ -3,7 +3,7 @@
 import re
 
 # Where in the graph, and in TensorFlow's own source, the error arose.
-_LOCATIONS = re.compile(r"\s*(\[\[|=== Source Location Trace|Stack trace for op).*", re.DOTALL)
+_LOCATIONS = re.compile(r"\s*(\n\t \[\[|=== Source Location Trace|Stack trace for op).*", re.DOTALL)
 _NODE_TAG = re.compile(r"\{\{(?:function_)?node [^}]*\}\} ?")
 _ROOT_ERRORS = re.compile(r"^\d+ root error\(s\) found\.\s*\(0\) [A-Z_]+: ")
 _ASSERTION = re.compile(r"assertion failed: \[(.*)\]", re.DOTALL)

@@ -1,5 +1,6 @@
 """What a value that a caller sent means to a table export."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,6 +23,23 @@ class TableValues:
     def __init__(self, schema: Schema, spellings: Mapping[str, Mapping[str, str]]) -> None:
         self.kinds = {column.name: column.kind for column in schema.columns}
         self._spellings = spellings
+        self._widths = {column.name: column.width for column in schema.columns if column.width}
+        self._dotted_names = [name for name in self.kinds if "." in name]
+
+    def flattened(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Adds each column such as `home.city` that was sent as a field of an object."""
+        for name in self._dotted_names:
+            if name not in fields:
+                with contextlib.suppress(KeyError):  # The caller is then told that it is missing.
+                    fields[name] = _field(fields, name)
+        return fields
+
+    def with_whole_vectors(self, column: str, rows: Any) -> Any:
+        """A null in place of a vector stands for a vector of nulls."""
+        if column not in self._widths or not isinstance(rows, list):
+            return rows
+        gap = [None] * self._widths[column]
+        return [gap if row is None else row for row in rows]
 
     def read(self, column: str, values: Sequence[Any]) -> Sequence[Any]:
         """Floats for a number column. Strings for any other, where containers are left alone."""
@@ -45,6 +63,20 @@ class TableValues:
         if is_rounded and self.kinds[column] == "category":
             raise invalid(f"Input {column!r} holds {value!r}, {LOST_DIGITS_ADVICE}")
         return plain
+
+
+def _field(value: Any, path: str, *, is_column: bool = True) -> Any:
+    """The field at `path` of an object, or of each in a column of them. Null has null fields."""
+    if value is None or not path:
+        return value
+    if isinstance(value, list) and is_column:
+        return [_field(item, path, is_column=False) for item in value]
+    key = path if isinstance(value, dict) else ""
+    while key and key not in value:
+        key = key.rpartition(".")[0]
+    if not key:
+        raise KeyError(path)
+    return _field(value[key], path[len(key) + 1 :], is_column=is_column)
 
 
 def _numbers(column: str, values: Sequence[Any]) -> list[float]:

@@ -4,7 +4,7 @@ import functools
 
 import msgspec
 from google.protobuf.message import Message
-from google.protobuf.wrappers_pb2 import BytesValue
+from google.protobuf.wrappers_pb2 import BytesValue, StringValue
 
 from nightgate_core.errors import Code, InputError, StatusError, invalid
 from nightgate_proto import gate_pb2, inference_pb2, management_pb2, serving_pb2
@@ -55,6 +55,9 @@ async def _metadata(queries: Queries, call: Call, content: bytes) -> Message:
     response.model_spec.name, response.model_spec.version.value = served.name, served.version
     signatures = serving_pb2.SignatureDefMap(signature_def=served.servable.model.signature_defs)
     response.metadata["signature_def"].Pack(signatures)
+    if classes := served.servable.adapter.classes:
+        # A JSON list in a standard type, which every client's stubs can already unpack.
+        response.metadata["classes"].Pack(StringValue(value=msgspec.json.encode(classes).decode()))
     return response
 
 

@@ -59,6 +59,7 @@ def _lone_input(endpoint: Endpoint, value: object, holder: str) -> str:
 def _columns(value: Any, endpoint: Endpoint) -> tuple[dict[str, Any], RequestShape]:
     if not _is_named(value):
         return {_lone_input(endpoint, value, '"inputs"'): value}, _UNNAMED
+    value = endpoint.read_fields(value)
     extras = endpoint.check_names(value, extras_allowed=True)
     return {a: value[a] for a in endpoint.signature.inputs if a in value}, RequestShape(
         True, extras
@@ -70,6 +71,7 @@ def _columns_of_rows(rows: Any, endpoint: Endpoint) -> tuple[dict[str, Any], Req
         raise invalid('"instances" must be a list of at least one row.')
     if not _is_named(rows[0]):
         return {_lone_input(endpoint, rows[0], "Each instance"): rows}, _UNNAMED
+    rows = [endpoint.read_fields(row) if isinstance(row, dict) else row for row in rows]
     extras = endpoint.check_names(rows[0], extras_allowed=False)
     names = rows[0].keys()
     aliases = [alias for alias in endpoint.signature.inputs if alias in names]
@@ -87,7 +89,7 @@ def _columns_of_rows(rows: Any, endpoint: Endpoint) -> tuple[dict[str, Any], Req
 
 def _array(value: object, alias: str, endpoint: Endpoint) -> Array:
     dtype = numpy_type(endpoint.signature.inputs[alias].dtype)
-    leaves, types, shape = flatten(value, alias)
+    leaves, types, shape = flatten(endpoint.read_rows(alias, value), alias)
     if (read := endpoint.read_values(alias, leaves)) is not leaves:
         leaves, types = list(read), set(map(type, read))
     return to_array(leaves, types, dtype, alias).reshape(shape)
