@@ -7,7 +7,7 @@ import polars as pl
 
 from nightgate_core.data.rows import take
 from nightgate_core.data.schema import Column, Schema
-from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.versions.manifest import TableFacts
 
 LABELS = {

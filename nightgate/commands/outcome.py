@@ -23,31 +23,37 @@ def print_outcome(outcome: "Outcome", *, as_json: bool) -> int:
     if as_json:
         print(msgspec.json.encode(outcome).decode())
     elif outcome.published:
-        print(f"Published version {outcome.version} at {outcome.path}")
-        print_verdict(outcome.verdict, outcome.metrics, outcome.notes)
+        print(f"Published version {outcome.version} at {outcome.path}. {_summary(outcome)}")
+        _print_findings(outcome.verdict, outcome.notes)
     else:
         base = next(p.parent for p in Path(outcome.path).parents if p.name == PRIVATE_FOLDER)
         print(f"Refused version {outcome.version}. What is served has not changed.")
-        print_verdict(outcome.verdict, outcome.metrics, outcome.notes)
+        _print_findings(outcome.verdict, outcome.notes)
         print(f"The export is kept at {outcome.path}")
         print(f"To serve it anyway: nightgate promote {shlex.quote(str(base))} {outcome.version}")
     return 0 if outcome.published else EXIT_REFUSED
 
 
-def print_verdict(
-    verdict: Verdict, metrics: Mapping[str, float | None], notes: Iterable[str]
-) -> None:
-    if known := [f"{name} {value:.5g}" for name, value in metrics.items() if value is not None]:
-        print(f"Held-out metrics: {', '.join(known)}")
-    print(f"Gate: {verdict.status}." + (f" {verdict.reason}" if verdict.status == "passed" else ""))
-    width = max((len(finding.check) for finding in verdict.findings), default=0)
+def _summary(outcome: "Outcome") -> str:
+    verdict = _passed(outcome.verdict) or "It is unverified. "
+    source = f"Backtest on rows {outcome.backtest}" if outcome.backtest else "Held-out metrics"
+    return f"{verdict}{_figures(source, outcome.metrics)}".strip()
+
+
+def _passed(verdict: Verdict) -> str:
+    return f"{verdict.reason} " if verdict.status == "passed" else ""
+
+
+def _figures(title: str, metrics: Mapping[str, float | None]) -> str:
+    known = [f"{name} {value:.5g}" for name, value in metrics.items() if value is not None]
+    return f"{title}: {', '.join(known)}." if known else ""
+
+
+def _print_findings(verdict: Verdict, notes: Iterable[str]) -> None:
+    """Shows only the findings that decided the verdict. `--json` has them all."""
     for finding in verdict.findings:
-        figures = ""
-        if finding.value is not None and finding.limit is not None:
-            figures = f"{finding.value:.4g} (limit {finding.limit:.4g})"
-        print(f"  {finding.status:<10}  {finding.check:<{width}}  {figures}".rstrip())
-        if finding.message:
-            print(f"      {finding.message}")
+        if finding.status == verdict.status != "passed":
+            print(f"  {finding.check}: {finding.message}")
     for note in notes:
         print(f"Note: {note}")
 
@@ -64,7 +70,9 @@ def print_check(
     if as_json:
         print(msgspec.json.encode(facts | {"verdict": verdict, "metrics": metrics}).decode())
     else:
-        print_verdict(verdict, metrics, ())
+        figures = _figures("Held-out metrics", metrics)
+        print(f"Gate: {verdict.status}. {_passed(verdict)}{figures}".strip())
+        _print_findings(verdict, ())
     return EXIT_REFUSED if verdict.refused else 0
 
 

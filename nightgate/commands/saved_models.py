@@ -7,7 +7,7 @@ from nightgate.commands.outcome import print_notes
 from nightgate.commands.table_flags import read_options
 from nightgate_core.data.schema import GRAPH_FILE
 from nightgate_core.errors import Code, InputError, StatusError
-from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter, open_adapter
 from nightgate_core.runtime.probes import judge_probes
 from nightgate_core.versions.completeness import verify

@@ -1,10 +1,13 @@
 """`nightgate train`: trains on a table, gates the export and publishes it."""
 
 import argparse
+import functools
 import signal
 import sys
 from pathlib import Path
-from typing import get_args
+from typing import Any
+
+import msgspec.inspect
 
 from nightgate.commands.outcome import print_outcome
 from nightgate.commands.table_flags import (
@@ -13,75 +16,58 @@ from nightgate.commands.table_flags import (
     add_read_arguments,
     comma_separated,
 )
-from nightgate_training.config.settings import KEYS, OptimizerName, ScheduleName, load_settings
+from nightgate_training.config.settings import (
+    COMMA_LISTS,
+    KEYS,
+    Learning,
+    Running,
+    flag_name,
+    load_settings,
+)
+
+# TensorFlow's own examples spell these flags with underscores, so both spellings work.
+_CLASSIC_FLAGS = ("job_name", "task_index", "worker_hosts", "ps_hosts", "chief_host")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DATA... --label COL --export BASE [options]"
-    add = parser.add_argument
-    add("data", nargs="*", metavar="DATA", help=DATA_HELP)
-    add("--label", action="append", metavar="COL", help="what to predict; repeat for several")
-    add("--export", metavar="BASE", help="the model's directory of versions")
-    add("--config", type=Path, metavar="FILE", help="a TOML file with a key for any flag")
-    add("--json", action="store_true", help="print the result as JSON")
-    add("--task", choices=("classification", "regression"), help="default: by the label")
+    parser.add_argument("data", nargs="*", metavar="DATA", help=DATA_HELP)
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="a TOML file with a key for any flag"
+    )
     add_column_arguments(parser)
-    add("--time-column", metavar="COL", help="judge on the latest rows by this column")
-    add("--weight-column", metavar="COL", help="weight each row by this column")
-    add("--eval-data", action="append", metavar="DATA", help="evaluate on these rows instead")
-    _add_learning_arguments(parser)
-    _add_cluster_arguments(parser)
-    _add_nightly_arguments(parser)
+    section = functools.cache(parser.add_argument_group)
+    for struct in msgspec.inspect.multi_type_info([Learning, Running]):
+        assert isinstance(struct, msgspec.inspect.StructType)
+        for field in struct.fields:
+            if isinstance(flag := field.type, msgspec.inspect.Metadata) and flag.extra:
+                names = [f"--{field.name}"] if field.name in _CLASSIC_FLAGS else []
+                section(flag.extra["section"]).add_argument(
+                    *names, flag_name(field.name), **_flag_options(field, flag)
+                )
     add_read_arguments(parser)
 
 
-def _add_learning_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the model (defaults suit the table)").add_argument
-    add("--model", metavar="KIND", help="auto (default), linear, dnn or FILE.py:FUNCTION")
-    add("--hidden-units", type=comma_separated, metavar="N,N", help="layer widths: 10,15,10")
-    add("--max-categories", type=int, metavar="N", help="for each column (default: 200000)")
-    add("--epochs", type=int, metavar="N", help="train for exactly this many passes")
-    add("--max-steps", type=int, metavar="N", help="train for exactly this many batches")
-    add("--patience", type=int, metavar="N", help="evaluations with no gain to wait for")
-    add("--batch-size", type=int, metavar="N", help="rows in a step, over all workers")
-    add("--optimizer", choices=get_args(OptimizerName), help="default: adam")
-    add("--learning-rate", type=float, metavar="RATE", help="the rate before any decay")
-    add("--schedule", choices=get_args(ScheduleName), help="how the rate falls")
-    add("--decay-rate", type=float, metavar="X", help="the factor of each fall")
-    add("--decay-steps", type=int, metavar="N", help="steps for each exponential fall")
-    add("--staircase", action="store_true", help="fall in jumps, not smoothly")
-    add("--ema-decay", type=float, metavar="X", help="of the weights' moving average; 0 is off")
-    add("--seed", type=int, metavar="N", help="default: 0")
-    add("--tensorboard", metavar="DIR", help="write summaries here")
-
-
-def _add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("clusters (TF_CONFIG also places a task)").add_argument
-    add("--workers", type=int, metavar="N", help="start this many workers on this machine")
-    add("--strategy", choices=("allreduce", "ps"), help="ps is asynchronous parameter servers")
-    add("--job_name", "--job-name", metavar="JOB", help="this task: chief, worker or ps")
-    add("--task_index", "--task-index", type=int, metavar="N", help="its index, from 0")
-    add("--worker_hosts", "--worker-hosts", metavar="HOST:PORT,...", help="all workers")
-    add("--ps_hosts", "--ps-hosts", metavar="HOST:PORT,...", help="all parameter servers")
-    add("--chief_host", "--chief-host", metavar="HOST:PORT", help="default: worker 0")
-    add("--sync-steps", type=int, metavar="N", help="steps between exchanges of weights")
-    seconds = {"type": float, "metavar": "SECONDS"}
-    add("--startup-timeout", **seconds, help="for every task to appear (default: 120)")  # type: ignore[arg-type]
-    add("--heartbeat-timeout", **seconds, help="for a silent task (default: 30)")  # type: ignore[arg-type]
-    add("--progress-timeout", **seconds, help="for a stuck job (default: 600)")  # type: ignore[arg-type]
-    add("--checkpoint-seconds", **seconds, help="between checkpoints (default: 10)")  # type: ignore[arg-type]
-    add("--max-restarts", type=int, metavar="N", help="of a local cluster (default: 2)")
-
-
-def _add_nightly_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("nightly runs").add_argument
-    add("--force", action="store_true", help="train even if data and settings are unchanged")
-    add("--max-data-age", metavar="AGE", help="fail if the newest file is older, such as 26h")
-    add("--window", metavar="N|AGE", help="only the last N files, or such as 30d")
-    add("--warm-start", action="store_true", help="start from the incumbent's weights")
-    add("--keep-versions", type=int, metavar="N", help="delete all but the newest N sound ones")
-    add("--webhook", metavar="URL", help="post the result here as JSON")
-    add("--notify", type=comma_separated, metavar="A,B", help="only: published, refused, failed")
+def _flag_options(field: msgspec.inspect.Field, flag: msgspec.inspect.Metadata) -> dict[str, Any]:
+    """How argparse reads the flag. `load_settings` then checks its value, as it does a key's."""
+    assert flag.extra and flag.extra_json_schema
+    purpose, kind = flag.extra_json_schema["description"], flag.type
+    if isinstance(kind, msgspec.inspect.UnionType):  # The widest type comes last, before None.
+        kind = kind.types[-2]
+    if isinstance(kind, msgspec.inspect.BoolType):
+        return {"action": "store_true", "help": purpose}
+    if not field.required and field.default not in (None, ()):
+        default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+        purpose += f" (default: {str(default).removesuffix('.0')})"
+    options = {"help": purpose, "metavar": flag.extra["placeholder"] or None}
+    if isinstance(kind, msgspec.inspect.LiteralType):
+        return options | {"choices": kind.values}
+    if field.name in COMMA_LISTS:
+        return options | {"type": comma_separated}
+    if isinstance(kind, msgspec.inspect.VarTupleType):
+        return options | {"action": "append"}
+    numbers: dict[type, type] = {msgspec.inspect.FloatType: float, msgspec.inspect.IntType: int}
+    return options | {"type": numbers.get(type(kind), str)}
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nightgate_core.data.schema import Column, Schema
-from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.publishing.publish import publish
 from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.manifest import TableFacts

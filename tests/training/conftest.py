@@ -1,8 +1,42 @@
 import shutil
+import tempfile
 
 import pytest
 
-from tests.training.support import Job, churn_file, train
+from nightgate_training.config.settings import Learning
+from nightgate_training.preparation.inheritance import Incumbent
+from nightgate_training.preparation.prepare import prepare
+from nightgate_training.tables import open_table
+from tests.training.support import Job, churn_file, saved, train
+
+
+@pytest.fixture
+def spool_file():
+    with tempfile.TemporaryFile() as file:
+        yield file.fileno()
+
+
+@pytest.fixture
+def prepared(tmp_path, spool_file):
+    """Prepares a frame, or a list of them as files. `after` is the night before."""
+
+    def run(frames, after=None, workers=1, evaluation=None, label="churned", **settings):
+        incumbent = Incumbent()
+        if after:
+            evidence = after.evidence
+            number = evidence.split.number if evidence.split else 0
+            incumbent = Incumbent(evidence.schema, after.inheritance, number, evidence.sources)
+        frames = frames if isinstance(frames, list) else [frames]
+        return prepare(
+            open_table([saved(frame, tmp_path / f"{n}.csv") for n, frame in enumerate(frames)]),
+            None if evaluation is None else open_table([saved(evaluation, tmp_path / "other.csv")]),
+            Learning(label=(label,), **settings),
+            incumbent,
+            workers=workers,
+            spool_file=spool_file,
+        )
+
+    return run
 
 
 @pytest.fixture

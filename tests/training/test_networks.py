@@ -1,5 +1,7 @@
 """The networks as functions of their weights."""
 
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,7 +12,7 @@ from nightgate_training.config.settings import Learning
 from nightgate_training.features.encoding import Features, Vocabulary
 from nightgate_training.learning.block import Block
 from nightgate_training.networks.auto import Auto
-from nightgate_training.networks.curves import Curves
+from nightgate_training.networks.curves import STARTS, Curves
 from nightgate_training.networks.user_network import UserNetwork
 from nightgate_training.planning.recipe import choose_recipe
 from nightgate_training.preparation.scaling import fit_scaling
@@ -113,3 +115,27 @@ def test_an_embedding_fades_unless_rows_keep_it_up():
     state, _ = block.run(state, rows, np.full(200, 0.02, np.float32), [0, 200, 0])
     _, first, second, absent = np.linalg.norm(block.unpack(state[0])["embeddings"], axis=1)
     assert absent < 0.01 < 0.1 < min(first, second)
+
+
+def test_curves_can_be_fitted_to_those_of_another_night():
+    before, random = Curves(SCALINGS, 2, 0), np.random.default_rng(1)
+    weights = {n: random.normal(size=w.shape).astype(np.float32) for n, w in before.weights.items()}
+    tables = before.tabulated(weights)
+    wider = np.concatenate([NUMBERS, NUMBERS[:500] * np.float32([1, 2, 1.0001, 1, 1])])
+    now = Curves(tuple(map(fit_scaling, wider.T)), 2, 0)
+    fitted, offsets = now.fitted_to(SCALINGS, tables[STARTS].numpy())
+    found = now(now.tabulated(fitted), wider, is_compiled=False) + offsets
+    gaps = np.abs(found - before(tables, wider, is_compiled=False))
+    assert gaps.mean(axis=0).max() < 0.03
+
+
+def test_training_works_without_xlas_barrier(monkeypatch):
+    def trained():
+        block = Block(Auto(features(), recipe()), recipe(), 1)
+        rows = np.random.default_rng(0).random(block.rows_shape, np.float32).round()
+        rates = np.full(len(rows), 0.01, np.float32)
+        return block.run(block.initial_state(block.initial_weights()), rows, rates, [0, 2, 0])[1]
+
+    usual = trained()
+    monkeypatch.setitem(sys.modules, "tensorflow.compiler.tf2xla.ops.gen_xla_ops", None)
+    assert float(trained()) == pytest.approx(float(usual), rel=1e-4)

@@ -14,7 +14,7 @@ from nightgate_core.errors import NightgateError
 from nightgate_core.versions.current import CurrentVersions
 from nightgate_core.versions.decisions import Decision
 from nightgate_core.versions.locations import open_store
-from nightgate_core.versions.manifest import content_digest
+from nightgate_core.versions.manifest import content_digest, read_manifest
 from nightgate_core.versions.retention import remove_old_versions
 from nightgate_training.config.settings import load_settings
 from nightgate_training.job.input_files import InputFiles
@@ -67,16 +67,48 @@ def test_a_week_of_nights_in_crons_bare_environment(tmp_path, data, base, webhoo
     assert posts[2]["text"].startswith("churn: version 3 was refused.")
 
 
-def test_a_warm_start_carries_on_from_the_incumbent(tmp_path, data, base):
-    first = train(data, base, "--max-steps", 300, model="auto")
-    # The order of the categories changes, there is a new one, and the numbers shift.
-    rows = customers(4000, seed=1).drop("spend")
-    tonight = pl.concat([rows.filter(plan="max")[:300], rows[:3000]])
-    tonight = pl.concat([tonight, rows.filter(plan="plus")[:9].with_columns(plan=pl.lit("new"))])
-    flags = ("--warm-start", "--max-steps", 1, "--learning-rate", 1e-6)
-    second = train(saved(tonight, data), base, *flags, model="auto")
-    assert "Starting from the weights of version 1" in second["log"]
-    assert np.abs(predict(second, rows) - predict(first, rows)).mean() < 0.02
+def test_a_warm_start_begins_at_the_incumbent_and_learns_a_wider_range(tmp_path, base):
+    def night(top, seed, *flags):
+        random = np.random.default_rng(seed)
+        rows = customers(3000, seed).select("plan", months=pl.Series(random.uniform(0, top, 3000)))
+        rows = rows.with_columns(y=pl.col("months") + 20 * (pl.col("plan") == "max"))
+        if seed:  # The order of the categories changes, and there is a new one.
+            extra = rows.filter(plan="basic")[:9].with_columns(plan=pl.lit("new"))
+            rows = pl.concat([rows.filter(plan="max")[:300], rows, extra])
+        file = saved(rows, tmp_path / "table.csv")
+        return train(file, base, "--warm-start", *flags, label="y", model="auto")
+
+    rows = pl.DataFrame({"plan": ["basic", "max", "basic"], "months": [3.0, 9.0, 17.0]})
+    assert predict(night(12, 0, "--max-steps", 300), rows)[:, 0] == pytest.approx(
+        [3, 29, 12], abs=1
+    )
+    # Two gentle steps could not learn this from fresh weights.
+    still = night(13, 1, "--max-steps", 2, "--learning-rate", 1e-4)
+    assert "Starting from the weights of version 1" in still["log"]
+    assert predict(still, rows)[:2, 0] == pytest.approx([3, 29], abs=1)
+    assert predict(night(18, 2, "--max-steps", 300), rows)[:, 0] == pytest.approx(
+        [3, 29, 17], abs=1
+    )
+
+
+def test_a_job_in_time_backtests_on_workers_and_names_its_sources(tmp_path, base):
+    days = np.datetime64("2026-03-01") + np.arange(6000) // 200
+    table = customers(6000).drop("spend").with_columns(day=days)
+    file = saved(table, tmp_path / "table.csv")
+    words = ("train", file, "--label", "churned", "--export", base, "--model", "linear")
+    (line,) = nightgate(*words, "--workers", 2).stdout.splitlines()
+    assert "Passed on" in line and "Backtest on rows from day 2026-03-28 on: auc 0.8" in line
+    manifest = read_manifest(base / "1")
+    assert (manifest.sources.files, manifest.sources.last) == ((str(file),), "2026-03-30")
+    assert manifest.metrics != manifest.held_out_metrics
+
+    is_late = pl.col("day") >= days[-1000]
+    saved(
+        table.with_columns(churned=pl.when(is_late).then(pl.lit("no")).otherwise("churned")), file
+    )
+    assert "with --label-delay 8d" in nightgate(*words, expect=3).stdout
+    nightgate(*words, "--label-delay", "8d")
+    assert read_manifest(base / "3").matches == (manifest.digest,)
 
 
 def test_a_file_that_changes_while_it_is_read_is_an_error(data):

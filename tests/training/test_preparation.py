@@ -1,7 +1,6 @@
 """From a table to spooled rows. No TensorFlow runs here."""
 
 import datetime
-import tempfile
 
 import numpy as np
 import polars as pl
@@ -9,36 +8,11 @@ import pytest
 
 from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
-from nightgate_training.config.settings import Learning
 from nightgate_training.preparation import categories
 from nightgate_training.preparation import spool as spooling
-from nightgate_training.preparation.prepare import Earlier, prepare
-from nightgate_training.tables import open_table
-from tests.training.support import customers, saved
+from tests.training.support import customers
 
 CHURN = customers(5000).drop("spend")
-
-
-@pytest.fixture
-def spool_file():
-    with tempfile.TemporaryFile() as file:
-        yield file.fileno()
-
-
-@pytest.fixture
-def prepared(tmp_path, spool_file):
-    def run(frame, after=None, workers=1, evaluation=None, label="churned", **settings):
-        earlier = Earlier(after.features.schema, after.inheritance) if after else Earlier()
-        return prepare(
-            open_table([saved(frame, tmp_path / "table.csv")]),
-            None if evaluation is None else open_table([saved(evaluation, tmp_path / "other.csv")]),
-            Learning(label=(label,), **settings),
-            earlier,
-            workers=workers,
-            spool_file=spool_file,
-        )
-
-    return run
 
 
 def held_out(result):
@@ -84,10 +58,66 @@ def test_each_share_of_a_sorted_table_is_fair_and_a_pass_has_each_row_once(
     assert sorted(passes) == sorted(everything.tolist())
 
 
-def test_a_time_column_holds_out_only_part_of_the_newest_day(prepared):
-    result = prepared(daily(20, 1000).sample(fraction=1, shuffle=True, seed=0), time_column="day")
-    assert set(result.evidence.columns["day"]) == {"2024-01-20"}
-    assert 200 <= result.spool.gate.rows <= 340
+def test_the_newest_rows_are_learned_by_all_but_the_backtest(prepared, spool_file):
+    result = prepared(daily(20, 500).sample(fraction=1, shuffle=True, seed=0), workers=2)
+
+    def days(spool, segments):
+        rows = np.concatenate([spool.read(spool_file, segment) for segment in segments])
+        return set((rows[:, 2] - 19_722).tolist())  # The first day is 1.
+
+    spool, backtest = result.spool, result.backtest
+    assert days(spool, spool.piles) == days(spool, [spool.gate]) == set(range(1, 21))
+    assert days(backtest, [*backtest.piles, backtest.validation]) == set(range(1, 19))
+    assert days(backtest, [backtest.gate]) == {19, 20} and backtest.gate.rows == 1000
+    assert result.evidence.backtest.description == "from day 2024-01-19 on"
+
+
+def test_a_label_delay_counts_back_from_the_newest_row(prepared):
+    evidence = prepared(daily(20, 100), label_delay="7d").evidence
+    assert (evidence.table.rows, evidence.table.unfinished_rows) == (1300, 700)
+    assert (evidence.sources.first, evidence.sources.last) == ("2024-01-01", "2024-01-13")
+    numbered = daily(20, 100).with_columns(pl.col("day").rank("dense"))
+    assert prepared(numbered, time_column="day", label_delay="5").evidence.table.rows == 1500
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen"),
+    [(["signup_date", "last_login"], None), (["birth", "shipped", "ts"], "ts"), (["sold"], "sold")],
+)
+def test_a_date_that_describes_someone_is_not_the_time_column(prepared, names, chosen):
+    frame = daily(20, 20).with_columns(**dict.fromkeys(names, "day")).drop("day")
+    assert prepared(frame).evidence.sources.time_column == chosen
+
+
+def test_a_column_is_an_input_only_if_the_window_has_it(prepared):
+    days = daily(20, 100).partition_by("day")
+    files = [day.with_columns(old=pl.col("age") // 10) for day in days[:5]] + days[5:15]
+    files += [day.with_columns(new=pl.col("age") // 10) for day in days[15:]]
+    result = prepared(files, time_column="day", window="10d")
+    assert [column.name for column in result.features.schema.columns][-2:] == ["day", "new"]
+    assert "new" in result.evidence.partial_columns
+
+
+def test_an_empty_column_returns_when_it_has_values_and_an_id_stays_out(prepared, capsys):
+    table = CHURN.with_columns(ticket=pl.format("T{}", pl.int_range(pl.len())))
+    first = prepared(table.with_columns(pl.lit(None, pl.String).alias("plan")))
+    assert [column.name for column in first.features.schema.columns] == ["age", "visits"]
+    capsys.readouterr()
+    second = prepared(pl.concat([table, table[:300], table[:300]]), after=first)
+    assert [column.name for column in second.features.schema.columns] == ["age", "visits", "plan"]
+    log = capsys.readouterr().err
+    assert "Left out 'ticket', as the incumbent did" in log
+    assert "About 600 rows (11%) are duplicates" in log
+
+
+def test_only_a_freak_label_is_capped(prepared, capsys):
+    labels = np.random.default_rng(0).lognormal(0, 1.5, len(CHURN))
+    sound = prepared(CHURN.with_columns(y=labels), label="y").evidence.table
+    assert sound.label_means[0] == pytest.approx(labels.mean(), rel=0.01)
+    labels[7] = 1e9
+    capped = prepared(CHURN.with_columns(y=labels), label="y").evidence.table
+    assert capped.label_means[0] == pytest.approx(sound.label_means[0], rel=0.05)
+    assert "far beyond the rest in 1 row" in capsys.readouterr().err
 
 
 def test_a_window_keeps_the_latest_days(prepared, capsys):
@@ -96,10 +126,10 @@ def test_a_window_keeps_the_latest_days(prepared, capsys):
 
 
 def test_a_retrain_keeps_the_inputs_and_classes_when_tonights_data_is_odd(prepared, capsys):
-    three = CHURN.with_columns(churned="plan", plan="churned", notes=pl.lit(None, pl.String))
+    three = CHURN.with_columns(churned="plan", plan="churned")
     first = prepared(three)
     odd = three.filter(pl.col("churned") != "basic").select(
-        "churned", plan=pl.lit("7"), VISITS=pl.lit(None, pl.String), age=pl.lit(1), notes="plan"
+        "churned", plan=pl.lit("7"), VISITS=pl.lit(None, pl.String), age=pl.lit(1)
     )
     assert prepared(odd, after=first).features.schema == first.features.schema
     assert "differ" not in capsys.readouterr().err
@@ -185,6 +215,9 @@ def test_evaluation_data_replaces_the_split(prepared):
         (CHURN, {"task": "classification", "label": "age"}, "--task regression"),
         (CHURN, {"time_column": "plan"}, "dates or numbers"),
         (CHURN, {"time_column": "age", "window": "3d"}, "needs dates"),
+        (CHURN, {"label_delay": "3d"}, "Add --time-column"),
+        (CHURN, {"time_column": "age", "label_delay": "3d"}, "as a plain number"),
+        (CHURN, {"id_column": "churned"}, "named twice"),
         (CHURN.with_columns(w=-1), {"weight_column": "w"}, "cannot be negative"),
         (CHURN, {"weight_column": "churned"}, "named twice"),
     ],

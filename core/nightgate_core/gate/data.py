@@ -1,26 +1,34 @@
-"""Spots broken training data. A candidate wins on such data, so its score cannot show it."""
+"""Compares tonight's table as a whole with the incumbent's, to find broken training data.
+
+A candidate fits broken data better than the incumbent does, so its score cannot show the fault.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Array
-from nightgate_core.gate.labelled import Labelled
+from nightgate_core.gate.advice import IF_RIGHT
+from nightgate_core.gate.labelled import MIN_JUDGED_CLASS_SHARE, Labelled
 from nightgate_core.statistics.estimates import logit
 from nightgate_core.statistics.summaries import Distribution
 from nightgate_core.versions.limits import Limits
-from nightgate_core.versions.manifest import Manifest, TableFacts
+from nightgate_core.versions.manifest import LabelSize, Manifest, TableFacts
 from nightgate_core.versions.verdict import Finding, finding
 
-MAX_LABEL_SHIFT = 1.0  # Standard deviations.
+# Two nights share most of their rows, so only a fault moves a label by a whole standard deviation,
+# or makes it three times as wide.
+MAX_LABEL_SHIFT = 1.0
 MAX_LABEL_SPREAD_RATIO = 3.0
 MAX_SCALE_RATIO = 8.0  # A change of unit, such as dollars to cents, is 10 or more.
-MIN_KEPT_CORRELATION = 0.1  # A share of what the incumbent had on its own night.
+# The share of its own night's correlation that the incumbent must keep. Shuffled labels leave none.
+MIN_KEPT_CORRELATION = 0.1
 
 _CALENDAR_VALUES = 31
-_ADVICE = "If the data is right, promote this export."
+_CLEAR_DEVIATIONS = 4
+_DECILE_RANGE = 2.563  # From a normal distribution's first decile to its last, in deviations.
 
 
 def judge_data(
@@ -31,28 +39,41 @@ def judge_data(
     limits: Limits,
     *,
     in_time_order: bool,
+    partial_columns: Collection[str] = (),
 ) -> Iterator[Finding]:
-    ratio = table.rows / max(earlier.table.rows, 1)
+    """`earlier` is the incumbent's. `partial_columns` are those that some files lack altogether."""
+    rows, earlier_rows = (each.rows + each.unfinished_rows for each in (table, earlier.table))
     if table.is_held_out == earlier.table.is_held_out:
         yield finding(
             "row_count",
-            sound=ratio >= limits.min_row_ratio,
-            value=ratio,
+            sound=rows >= limits.min_row_ratio * earlier_rows,
+            value=rows / max(earlier_rows, 1),
             limit=limits.min_row_ratio,
-            fault=f"The table has {table.rows:,} rows, and the incumbent's had "
-            f"{earlier.table.rows:,}. The file may be half uploaded. {_ADVICE}",
+            fault=f"The table has {rows:,} rows, and the incumbent's had {earlier_rows:,}. "
+            f"The file may be half uploaded. {IF_RIGHT}",
         )
     if table.label_means and earlier.table.label_means and schema.task == earlier.schema.task:
         if schema.classes:
             yield from _judge_class_shares(schema, table, earlier, limits)
-        else:
-            yield from _judge_label_scale(schema, table, earlier)
+        elif schema.labels == earlier.schema.labels:
+            yield from _judge_label_scale(schema, table, earlier.table)
     for name, now in columns.items():
         if before := earlier.input_distributions.get(name):
-            yield from _judge_missing(name, now, before, limits)
+            if name not in partial_columns:
+                yield from _judge_missing(name, now, before, limits)
             # The latest rows hold few months, days or hours, and those wrap around to 1.
             if not in_time_order or min(len(now.edges), len(before.edges)) > _CALENDAR_VALUES:
                 yield from _judge_unit(name, now, before)
+
+
+def label_sizes(labels: Array) -> tuple[LabelSize, ...]:
+    """Describes each of [rows, labels] by quantiles, which no heavy tail can move."""
+    sizes = []
+    for column in labels.T:
+        values = column[column != 0].astype(np.float64)
+        low, median, high = np.quantile(values if len(values) else [0], [0.1, 0.5, 0.9]).tolist()
+        sizes.append(LabelSize(len(values), median, (high - low) / _DECILE_RANGE))
+    return tuple(sizes)
 
 
 def _judge_class_shares(
@@ -65,8 +86,8 @@ def _judge_class_shares(
         now, before = shares.get(name, 0.0), earlier_shares.get(name, 0.0)
         noise = math.sqrt(now * (1 - now) / table.rows + before * (1 - before) / earlier.table.rows)
         # Among many classes, a small one may come and go.
-        matters = len(earlier_shares) == 2 or max(now, before) >= 0.02
-        if matters and abs(now - before) > 4 * noise:
+        matters = len(earlier_shares) == 2 or max(now, before) >= MIN_JUDGED_CLASS_SHARE
+        if matters and abs(now - before) > _CLEAR_DEVIATIONS * noise:
             changes.append((math.exp(abs(logit(now) - logit(before))), name, now, before))
     ratio, name, now, before = max(changes)
     yield finding(
@@ -75,27 +96,48 @@ def _judge_class_shares(
         value=ratio,
         limit=limits.max_odds_ratio,
         fault=f"{now:.1%} of rows are {name!r}, against {before:.1%} in the incumbent's table. "
-        f"Labels may be flipped or not have arrived yet. {_ADVICE}",
+        f"Labels may be flipped or not have arrived yet. {IF_RIGHT}",
     )
 
 
-def _judge_label_scale(schema: Schema, table: TableFacts, earlier: Manifest) -> Iterator[Finding]:
-    if schema.labels != earlier.schema.labels:
-        return
-    for index, name in enumerate(schema.labels):
-        mean, spread = table.label_means[index], table.label_spreads[index]
-        old_mean, old_spread = earlier.table.label_means[index], earlier.table.label_spreads[index]
-        if spread and old_spread:
-            shift, ratio = abs(mean - old_mean) / old_spread, spread / old_spread
-            yield finding(
-                "label_scale",
-                sound=shift <= MAX_LABEL_SHIFT and max(ratio, 1 / ratio) <= MAX_LABEL_SPREAD_RATIO,
-                value=shift,
-                limit=MAX_LABEL_SHIFT,
-                fault=f"{name!r} has mean {mean:.4g} and deviation {spread:.4g}, against "
-                f"{old_mean:.4g} and {old_spread:.4g} in the incumbent's table. "
-                f"Its unit may have changed. {_ADVICE}",
-            )
+def _judge_label_scale(schema: Schema, table: TableFacts, earlier: TableFacts) -> Iterator[Finding]:
+    has_sizes = bool(table.label_sizes and earlier.label_sizes)
+    now_sizes, earlier_sizes = (
+        facts.label_sizes
+        if has_sizes
+        # A manifest of release 0.1 has only means and deviations.
+        else [
+            LabelSize(facts.rows, *each)
+            for each in zip(facts.label_means, facts.label_spreads, strict=True)
+        ]
+        for facts in (table, earlier)
+    )
+    for name, now, before in zip(schema.labels, now_sizes, earlier_sizes, strict=True):
+        if not (now.rows and before.rows):
+            continue
+        # A label that is nearly always the same number has no spread but its size.
+        spread, earlier_spread = (max(s.spread, abs(s.median) / 100, 1e-30) for s in (now, before))
+        noise = _CLEAR_DEVIATIONS * math.sqrt(1 / now.rows + 1 / before.rows)
+        shift = abs(now.median - before.median) / earlier_spread
+        ratio = max(spread / earlier_spread, earlier_spread / spread)
+        # One huge label moves a deviation, so with no quantiles the mean must have moved too.
+        if not (now.spread and before.spread) or (not has_sizes and shift < MAX_LABEL_SHIFT / 2):
+            ratio = 1
+        # The finding shows whichever of the two is further past its limit.
+        value, limit = max(
+            (shift, MAX_LABEL_SHIFT + noise),
+            (ratio, MAX_LABEL_SPREAD_RATIO * math.exp(2 * noise)),
+            key=lambda pair: pair[0] / pair[1],
+        )
+        yield finding(
+            "label_scale",
+            sound=value <= limit,
+            value=value,
+            limit=limit,
+            fault=f"{name!r} is typically {now.median:.4g}, give or take {now.spread:.4g}, against "
+            f"{before.median:.4g} and {before.spread:.4g} in the incumbent's table. "
+            f"Its unit may have changed. {IF_RIGHT}",
+        )
 
 
 def _judge_missing(
@@ -104,11 +146,12 @@ def _judge_missing(
     """Yields faults only: a pass for each column would bury the other findings."""
     if not (now.rows and before.rows):
         return
+    # A share's standard error is at most half of this root, so the limit is at least four of them.
     limit = max(limits.max_missing_rise, 2 * math.sqrt(1 / now.rows + 1 / before.rows))
     if (rise := now.missing - before.missing) > limit:
         message = (
             f"Column {name!r} is missing in {now.missing:.0%} of rows, against "
-            f"{before.missing:.0%} in the incumbent's table. {_ADVICE}"
+            f"{before.missing:.0%} in the incumbent's table. {IF_RIGHT}"
         )
         yield Finding("missing_rate", "refused", message, rise, limit)
 
@@ -121,13 +164,16 @@ def _judge_unit(name: str, now: Distribution, before: Distribution) -> Iterator[
         if ratio > MAX_SCALE_RATIO and not before.quantile(0.1) <= median <= before.quantile(0.9):
             message = (
                 f"Column {name!r} has median {median:.4g}, against {old_median:.4g} in the "
-                f"incumbent's table. Its unit may have changed. {_ADVICE}"
+                f"incumbent's table. Its unit may have changed. {IF_RIGHT}"
             )
             yield Finding("column_scale", "refused", message, ratio, MAX_SCALE_RATIO)
 
 
 def judge_labels_by_incumbent(truth: Labelled, incumbent: Array, earlier: float) -> Finding:
-    """A model that was good does not fall to chance overnight unless the labels broke."""
+    """A model that was good does not fall to chance overnight unless the labels broke.
+
+    `incumbent` holds its predictions, and `earlier` is its correlation with its own night's labels.
+    """
     agreement = truth.agreement(incumbent)
     now, limit = float(np.mean(agreement)), MIN_KEPT_CORRELATION * earlier
     return finding(
@@ -136,5 +182,5 @@ def judge_labels_by_incumbent(truth: Labelled, incumbent: Array, earlier: float)
         value=now,
         limit=limit,
         fault=f"The incumbent's predictions have correlation {now:.2f} with these labels, against "
-        f"{earlier:.2f} with its own. The labels may be flipped or shuffled. {_ADVICE}",
+        f"{earlier:.2f} with its own. The labels may be flipped or shuffled. {IF_RIGHT}",
     )

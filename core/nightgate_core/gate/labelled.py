@@ -1,4 +1,4 @@
-"""Judges predictions against held-out labels, and against another version on the same rows."""
+"""Judges one model's predictions against held-out labels."""
 
 import math
 from collections.abc import Iterator
@@ -14,25 +14,69 @@ from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import TableFacts
 from nightgate_core.versions.verdict import Finding, finding
 
-MAX_EXPORT_GAP = 1e-3  # Far above float32 rounding, far below any real fault.
-MIN_ROWS_FOR_SPREAD = 20
-MIN_SPREAD = 0.02  # In logits, or in standard deviations of the label.
+MAX_EXPORT_GAP = 1e-3  # This is far above float32 rounding, and far below any real fault.
+MIN_ROWS_FOR_SPREAD = 20  # Fewer rows may be alike by chance.
+# In logits, or in standard deviations of the label. Predictions that vary less change no decision.
+MIN_SPREAD = 0.02
 MIN_JUDGED_CLASS_SHARE = 0.02  # With many classes, the mean of a rarer one says little.
 # With less than this, failing to beat a constant shows only that the table is small.
 MIN_ROWS_FOR_SKILL, MIN_MINORITY_ROWS = 200, 20
-MIN_SKILL = 0.002  # A share of the constant guess's loss.
-_CLEAR_DEVIATIONS = 4
+# With fewer rows outside the largest class, a model that always gives that class looks right.
+MIN_ROWS_OF_OTHER_CLASSES = 3
+# The share of a constant guess's loss that a model must remove. A well-placed constant can gain a
+# little by luck, but not this much.
+MIN_SKILL = 0.002
+_CLEAR_DEVIATIONS = 4  # Chance goes this far once in 30,000 nights.
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """Held-out labels. Predictions for them are [rows, classes] or [rows, labels]."""
+    """Held-out labels, and the losses and errors of predictions for them.
+
+    Predictions are always [rows, classes] or [rows, labels].
+    """
 
     schema: Schema
     table: TableFacts
     labels: Array  # A class index for each row, or numbers as [rows, labels].
-    weights: Array  # With mean 1.
-    in_time_order: bool = False
+    weights: Array  # Their mean is 1.
+    in_time_order: bool = False  # Whether the rows are one stretch of time, and not a random draw.
+    groups: Array | None = None  # A key for each row. Rows with the same key count as one witness.
+
+    @staticmethod
+    def of(
+        schema: Schema,
+        table: TableFacts,
+        labels: Array,
+        weights: Array | None,
+        *,
+        in_time_order: bool = False,
+        groups: Array | None = None,
+    ) -> "Labelled":
+        weights = np.ones(len(labels)) if weights is None else weights / weights.mean()
+        return Labelled(schema, table, labels, weights, in_time_order, groups)
+
+    @cached_property
+    def _group_of_row(self) -> Array:
+        if self.groups is None:
+            return np.arange(len(self.labels))
+        return np.unique(self.groups, return_inverse=True)[1]
+
+    @property
+    def independent_rows(self) -> int:
+        return int(self._group_of_row.max()) + 1
+
+    @property
+    def minority_rows(self) -> int:
+        """The independent rows outside the largest class. For a regression, that is all of them."""
+        if not self.schema.classes:
+            return self.independent_rows
+        is_minority = self.labels != np.bincount(self.labels).argmax()
+        return len(np.unique(self._group_of_row[is_minority]))
+
+    @property
+    def is_small(self) -> bool:
+        return self.independent_rows < MIN_ROWS_FOR_SKILL or self.minority_rows < MIN_MINORITY_ROWS
 
     @cached_property
     def targets(self) -> Array:
@@ -54,7 +98,7 @@ class Labelled:
         return "Log loss" if self.schema.classes else "Scaled squared error"
 
     def losses(self, predictions: Array) -> Array:
-        """For each row, already weighted."""
+        """The weighted loss of each row."""
         if self.schema.classes:
             each = -np.log(predictions[self.targets].clip(EPSILON, 1))
         else:
@@ -63,20 +107,38 @@ class Labelled:
         return weighted
 
     def agreement(self, predictions: Array) -> Array:
-        """For each row. Its mean is the correlation of predictions and labels."""
-        products: Array = (standardised(predictions) * standardised(self.targets)).mean(axis=1)
-        return products
+        return agreement(predictions, self.targets, by_rank=not self.schema.classes)
 
     def error(self, values: Array) -> float:
-        return standard_error(values, in_time_order=self.in_time_order)
+        """The standard error of the mean of one value for each row."""
+        if self.groups is None:
+            return standard_error(values, in_time_order=self.in_time_order)
+        totals = np.bincount(self._group_of_row, values - values.mean())
+        return standard_error(totals) * len(totals) / len(values)
 
     def mean(self, table: Array) -> Array:
         means: Array = np.average(table, axis=0, weights=self.weights)
         return means
 
 
+def agreement(predictions: Array, targets: Array, *, by_rank: bool = False) -> Array:
+    """A value for each row, whose mean is the correlation of predictions and labels.
+
+    By rank, a few huge labels cannot decide it.
+    """
+    if by_rank:
+        predictions, targets = (np.apply_along_axis(_ranks, 0, t) for t in (predictions, targets))
+    products: Array = (standardised(predictions) * standardised(targets)).mean(axis=1)
+    return products
+
+
+def _ranks(values: Array) -> Array:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - counts / 2)[places])
+
+
 def metrics(truth: Labelled, predictions: Array) -> dict[str, float]:
-    found = {"correlation": float(truth.agreement(predictions).mean())}
+    found = {"correlation": float(agreement(predictions, truth.targets).mean())}
     if not truth.schema.classes:
         errors = predictions - truth.targets
         rmse, mae = np.sqrt(truth.mean(errors**2).mean()), truth.mean(np.abs(errors)).mean()
@@ -135,12 +197,18 @@ def judge_spread(predictions: Array, scales: Array | None) -> Finding:
 def judge_labelled(truth: Labelled, predictions: Array, limits: Limits) -> Iterator[Finding]:
     yield judge_spread(predictions, None if truth.schema.classes else truth.scales)
     yield _judge_mean(truth, predictions, limits.max_mean_gap)
-    yield _judge_skill(truth, predictions)
+    skill = _judge_skill(truth, predictions)
+    if skill.status != "refused" and truth.minority_rows < MIN_ROWS_OF_OTHER_CLASSES:
+        message = "Nearly all held-out rows have the same label, so they cannot vouch for it."
+        skill = Finding(
+            "skill", "unverified", message, truth.minority_rows, MIN_ROWS_OF_OTHER_CLASSES
+        )
+    yield skill
 
 
 def _judge_mean(truth: Labelled, predictions: Array, max_gap: float) -> Finding:
     # AUC cannot see this fault: a shifted bias leaves the ranking as it was.
-    classes, rows = truth.schema.classes, len(predictions)
+    classes, rows = truth.schema.classes, truth.independent_rows
     predicted, observed = truth.mean(predictions), truth.mean(truth.targets)
     residuals = (truth.targets - predictions) * truth.weights[:, None]
     noise = np.array([truth.error(column) for column in residuals.T])
@@ -153,7 +221,7 @@ def _judge_mean(truth: Labelled, predictions: Array, max_gap: float) -> Finding:
             gaps[np.maximum(predicted, observed) < MIN_JUDGED_CLASS_SHARE] = 0
     else:
         gaps = np.abs(predicted - references).min(axis=0) / truth.scales
-    gaps[np.abs(predicted - observed) <= 4 * noise] = 0
+    gaps[np.abs(predicted - observed) <= _CLEAR_DEVIATIONS * noise] = 0
     worst = 1 if len(classes) == 2 else int(gaps.argmax())
     subject = (
         f"for {classes[worst]!r} is {predicted[worst]:.3g}, but {observed[worst]:.1%} of held-out "
@@ -176,16 +244,15 @@ def _judge_mean(truth: Labelled, predictions: Array, max_gap: float) -> Finding:
 def _judge_skill(truth: Labelled, predictions: Array) -> Finding:
     losses, constant = truth.losses(predictions), float(truth.constant_losses.mean())
     loss, noise = float(losses.mean()), truth.error(truth.constant_losses - losses)
-    # A few rare positives make the loss noisy, while their correlation is far beyond chance.
-    beyond_chance = truth.agreement(predictions).mean() * math.sqrt(len(losses))
+    # A few rare positives or huge labels make the loss noisy. If predictions and labels are related
+    # far beyond chance, the lead over a constant need not be clear of that noise.
+    beyond_chance = truth.agreement(predictions).mean() * math.sqrt(truth.independent_rows)
     is_related = beyond_chance > _CLEAR_DEVIATIONS and not truth.in_time_order
     limit = constant - max(0 if is_related else 2 * noise, MIN_SKILL * constant)
-    minority = len(losses) - (truth.targets.sum(axis=0).max() if truth.schema.classes else 0)
-    is_small = len(losses) < MIN_ROWS_FOR_SKILL or minority < MIN_MINORITY_ROWS
     # A few days of rows can hide a real lead in their noise, so there it is enough to have one.
-    is_unclear = is_small or (truth.in_time_order and loss < constant * (1 - 10 * MIN_SKILL))
-    if is_unclear and limit <= loss <= constant + 3 * noise:
-        return _too_few("skill", len(losses))
+    has_lead = truth.in_time_order and loss < constant * (1 - 10 * MIN_SKILL)
+    if (truth.is_small or is_related or has_lead) and limit <= loss <= constant + 3 * noise:
+        return _too_few("skill", truth.independent_rows)
     return finding(
         "skill",
         sound=loss < limit,
@@ -196,45 +263,17 @@ def _judge_skill(truth: Labelled, predictions: Array) -> Finding:
     )
 
 
-def is_hard_period(truth: Labelled, candidate: Array, incumbent: Array) -> bool:
-    """Whether a poor score on the latest rows is their doing, and not the candidate's.
-
-    It is if the candidate predicts much as the incumbent does, and the labels look as usual.
-    """
-    observed, usual = truth.mean(truth.targets), np.array(truth.table.label_means)
-    if truth.schema.classes:
-        is_judged = (usual * len(candidate) >= MIN_MINORITY_ROWS) | (len(usual) == 2)
-        gaps = (logit(observed) - logit(usual))[is_judged]
-    else:
-        gaps = (observed - usual) / truth.scales
-    apart = np.square((candidate - incumbent) / truth.scales).mean()
-    is_alike = apart < 0.25 * (incumbent / truth.scales).var(axis=0).mean()
-    return bool(truth.in_time_order and is_alike and np.abs(gaps).max(initial=0) <= 1)
-
-
-def judge_against(
-    truth: Labelled, candidate: Array, other: Array, other_name: str, limits: Limits
-) -> Finding:
-    """Pairs the rows, so that the luck of which rows were held out cancels."""
-    ours, theirs = truth.losses(candidate), truth.losses(other)
-    loss, other_loss = float(ours.mean()), float(theirs.mean())
-    lead = max(float(truth.constant_losses.mean()) - other_loss, 0.0)
-    # For a regression, the share is of the error, and the loss is its square.
-    allowed = other_loss * (1 if truth.schema.classes else 2 + limits.loss_margin)
-    # Where the signal is weak, a share of the loss would be most of the lead over a constant.
-    margin = limits.loss_margin * min(allowed, 2 * lead)
-    noise = truth.error(ours - theirs)
-    limit = other_loss + margin + 3 * noise
-    if lead > other_loss:  # On a few rows, that allowance could swallow a strong model's lead.
-        limit = min(limit, other_loss + margin + lead / 2 + noise)
-    return finding(
-        "incumbent",
-        sound=loss <= limit,
-        value=loss,
-        limit=limit,
-        fault=f"{truth.loss_name} is {loss:.4g}, against {other_loss:.4g} for {other_name} on the "
-        f"same rows (limit {limit:.4g}). Look for what changed in the data or the settings.",
+def judge_backtest(truth: Labelled, predictions: Array, description: str) -> Finding:
+    """The backtest's rows may be an unusual few, so they can raise a doubt, but never refuse."""
+    losses, constant = truth.losses(predictions), float(truth.constant_losses.mean())
+    loss, limit = float(losses.mean()), constant + 3 * truth.error(truth.constant_losses - losses)
+    if loss <= limit:
+        return Finding("backtest", "passed", "", loss, limit)
+    message = (
+        f"On rows {description}, which a second fit left out, {truth.loss_name.lower()} is "
+        f"{loss:.4g}, worse than the {constant:.4g} of a constant guess."
     )
+    return Finding("backtest", "unverified", message, loss, limit)
 
 
 def _too_few(check: str, rows: int) -> Finding:

@@ -1,84 +1,62 @@
-"""The gate before publishing: reloads an export and judges it on held-out rows."""
+"""The gate before publishing: reloads an export, and runs every check that the evidence allows.
+
+There are three kinds of check. The candidate is judged by itself on held-out rows. It is compared
+with each reference on the same rows. And its table is compared with the incumbent's.
+"""
 
 import contextlib
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from nightgate_core.data.rows import distinct_rows, take
-from nightgate_core.data.schema import Schema
+from nightgate_core.data.rows import take
 from nightgate_core.data.tensors import Array, Tensors, is_float
 from nightgate_core.errors import InputError, NightgateError
-from nightgate_core.gate import data, labelled, replay, stretches
+from nightgate_core.gate import data, labelled, periods, replay, stretches
 from nightgate_core.gate.agreement import are_probabilities
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
+from nightgate_core.gate.late_labels import judge_late_labels
+from nightgate_core.publishing.comparison import Comparison, compare, judge_table_by_incumbent
+from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter, open_adapter
 from nightgate_core.runtime.scoring import main_output
-from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.sketch import summarise
-from nightgate_core.statistics.summaries import Distribution
 from nightgate_core.versions.limits import Limits
-from nightgate_core.versions.manifest import Manifest, TableFacts, read_manifest
+from nightgate_core.versions.manifest import Manifest, read_manifest
 from nightgate_core.versions.verdict import Finding, Verdict
 
-_SERVED_ROWS = 2000
-_MIN_ANSWERED_SHARE = 0.8
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Rows that the candidate was not trained on, with their raw values."""
-
-    schema: Schema
-    table: TableFacts
-    columns: Tensors
-    labels: Array | None = None  # A class index for each row, or numbers as [rows, labels].
-    weights: Array | None = None
-    trained_predictions: Array | None = None  # What the trainer's own copy gave for these rows.
-    in_time_order: bool = False
-    vocabularies: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By column.
-
-    @cached_property
-    def truth(self) -> labelled.Labelled | None:
-        if self.labels is None:
-            return None
-        weights = np.ones(len(self.labels)) if self.weights is None else self.weights
-        return labelled.Labelled(
-            self.schema, self.table, self.labels, weights / weights.mean(), self.in_time_order
-        )
-
-    @cached_property
-    def distinct(self) -> Array:
-        return distinct_rows(self.columns)
-
-    @cached_property
-    def distributions(self) -> dict[str, Distribution]:
-        """Over distinct rows, because that is how the server counts live ones."""
-        return {name: describe(cells) for name, cells in take(self.columns, self.distinct).items()}
+_SERVED_ROWS = 2000  # Enough to show that two ways through one model differ.
+_ROUNDING = 1e-4  # How far float32 arithmetic may take a probability past 0 or 1.
 
 
 @dataclass(frozen=True)
 class Reference:
-    name: str  # As a sentence would have it: "version 7".
+    """A version to compare the candidate with: the incumbent, or the best version before it."""
+
+    name: str  # As a sentence would have it, such as "version 7".
     path: Path
 
 
 @dataclass
 class Assessment:
+    """Everything that the gate found out about one candidate."""
+
     adapter: ModelAdapter
     outputs: Tensors
     limits: Limits
     findings: list[Finding] = field(default_factory=list)
-    metrics: dict[str, float] = field(default_factory=dict)
-    loss: float = math.nan
-    reference_losses: dict[Reference, float] = field(
-        default_factory=dict
-    )  # Those that could be compared.
+    predictions: Array | None = None  # For the held-out labels, if the outputs can be read so.
+    held_out_metrics: dict[str, float] = field(default_factory=dict)
+    backtest_metrics: dict[str, float] = field(default_factory=dict)
+    comparisons: dict[Reference, Comparison] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The figures to report, which are those nearest to what new rows will show."""
+        return self.backtest_metrics or self.held_out_metrics
 
     @property
     def verdict(self) -> Verdict:
@@ -97,35 +75,45 @@ def assess(
         result.findings.append(labelled.judge_finite(np.hstack(floats, dtype=np.float64)))
         if result.verdict.refused:
             return result
+    incumbent = _incumbent_manifest(references)
     if evidence.truth:
-        _assess_with_labels(result, evidence, evidence.truth, _first_manifest(references))
+        _assess_with_labels(result, evidence, evidence.truth, incumbent)
     else:
         result.findings.extend(_judge_without_labels(result.outputs))
     summaries = summarise(result.outputs, evidence.schema.output_columns)
     result.findings.extend(judge_bounds(summaries, limits.bounds))
     result.findings.extend(misspelt_bounds(list(summaries), limits.bounds))
+    result.findings.extend(_judge_table(evidence, incumbent, limits))
     for reference in references:
         try:
             _compare(result, evidence, reference, is_incumbent=reference is references[0])
         except NightgateError as error:
-            result.notes.append(f"Not compared with {reference.name}: {error}")
+            message = f"Not compared with {reference.name}: {error}"
+            if reference is references[0]:  # A comparison that could not be made is not a pass.
+                result.findings.append(Finding("incumbent", "unverified", message))
+            else:
+                result.notes.append(message)
+    if not references and result.predictions is not None:
+        correlation = result.held_out_metrics["correlation"]
+        result.findings.extend(_judge_meaning(evidence, adapter, correlation))
     return result
 
 
-def _first_manifest(references: Sequence[Reference]) -> Manifest | None:
+def _incumbent_manifest(references: Sequence[Reference]) -> Manifest | None:
     with contextlib.suppress(NightgateError):  # The comparison reports it.
         return read_manifest(references[0].path) if references else None
     return None
 
 
 def _assess_with_labels(
-    result: Assessment, evidence: Evidence, truth: labelled.Labelled, earlier: Manifest | None
+    result: Assessment, evidence: Evidence, truth: labelled.Labelled, incumbent: Manifest | None
 ) -> None:
     predictions = result.adapter.predictions(result.outputs, evidence.schema)
-    if evidence.schema.classes and not -1e-4 <= predictions.min() <= predictions.max() <= 1 + 1e-4:
+    low, high = predictions.min(), predictions.max()
+    if evidence.schema.classes and not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
         message = (
-            f"Its outputs run from {predictions.min():.3g} to {predictions.max():.3g}, so they are "
-            "not probabilities. Export the model with its sigmoid or softmax."
+            f"Its outputs run from {low:.3g} to {high:.3g}, so they are not probabilities. "
+            "Export the model with its sigmoid or softmax."
         )
         result.findings.append(Finding("probabilities", "refused", message))
         return
@@ -135,9 +123,29 @@ def _assess_with_labels(
         )
         result.findings.extend(_judge_served(result.adapter, evidence, predictions))
     result.findings.extend(labelled.judge_labelled(truth, predictions, result.limits))
-    result.findings.append(stretches.judge_stretches(truth, predictions, earlier))
-    result.metrics = labelled.metrics(truth, predictions)
-    result.loss = float(truth.losses(predictions).mean())
+    result.findings.extend(stretches.judge_stretches(truth, predictions, incumbent))
+    if evidence.is_learned:
+        message = "No rows could be held out, so it was judged on rows that it learned."
+        result.findings.append(Finding("labels", "unverified", message))
+    result.predictions = predictions
+    result.held_out_metrics = labelled.metrics(truth, predictions)
+    _assess_backtest(result, evidence)
+
+
+def _assess_backtest(result: Assessment, evidence: Evidence) -> None:
+    if not (backtest := evidence.backtest) or backtest.predictions is None:
+        return
+    truth = labelled.Labelled.of(
+        evidence.schema,
+        evidence.table,
+        backtest.labels,
+        backtest.weights,
+        in_time_order=backtest.in_time_order,
+    )
+    if truth.minority_rows >= labelled.MIN_ROWS_OF_OTHER_CLASSES:
+        predictions = backtest.predictions.astype(np.float64)
+        result.findings.append(labelled.judge_backtest(truth, predictions, backtest.description))
+        result.backtest_metrics = labelled.metrics(truth, predictions)
 
 
 def _judge_served(
@@ -154,59 +162,63 @@ def _judge_served(
 def _judge_without_labels(outputs: Tensors) -> Iterator[Finding]:
     with contextlib.suppress(InputError):
         table = main_output(outputs)
+        # With no label to give a scale, outputs must vary by some millionths of their own size.
         sizes = np.maximum(np.abs(table).mean(axis=0), 1e-30) / 1000
         yield labelled.judge_spread(table, None if are_probabilities(table) else sizes)
     yield Finding("labels", "unverified", "Without labels, only gross faults can be seen.")
+
+
+def _judge_table(
+    evidence: Evidence, incumbent: Manifest | None, limits: Limits
+) -> Iterator[Finding]:
+    """The checks on the table that need no model."""
+    schema, partial = evidence.schema, evidence.partial_columns
+    if evidence.periods:
+        yield judge_late_labels(evidence.periods, schema, incumbent)
+        yield from periods.judge_periods(evidence.periods, schema, limits, partial)
+    if incumbent:
+        yield from data.judge_data(
+            schema,
+            evidence.facts,
+            evidence.distributions,
+            incumbent,
+            limits,
+            in_time_order=evidence.in_time_order,
+            partial_columns=partial,
+        )
+
+
+def _judge_meaning(evidence: Evidence, model: ModelAdapter, correlation: float) -> list[Finding]:
+    """`model` is the incumbent, or on a first night the candidate."""
+    if not evidence.periods:
+        return []
+    outputs = model.outputs(model.with_missing(evidence.periods.columns))
+    predictions = model.predictions(outputs, evidence.schema)
+    return list(periods.judge_meaning(evidence.periods, evidence.schema, predictions, correlation))
 
 
 def _compare(
     result: Assessment, evidence: Evidence, reference: Reference, *, is_incumbent: bool
 ) -> None:
     other = open_adapter(reference.path)
-    earlier = other.manifest if is_incumbent else None
-    if earlier:
-        result.findings.extend(
-            data.judge_data(
-                evidence.schema,
-                evidence.table,
-                evidence.distributions,
-                earlier,
-                result.limits,
-                in_time_order=evidence.in_time_order,
-            )
-        )
     # A column that tonight's table dropped is, to one of our models, a missing value.
     outputs = other.outputs(other.with_missing(evidence.columns))
-    if not (truth := evidence.truth):
+    if not evidence.truth:
         pairs = replay.Pairs(
             take(result.outputs, evidence.distinct), take(outputs, evidence.distinct)
         )
-        result.findings.extend(
-            replay.judge_replay(pairs, replay.ReplayContext(reference.name, result.limits)).findings
-        )
+        context = replay.ReplayContext(reference.name, result.limits)
+        result.findings.extend(replay.judge_replay(pairs, context).findings)
         return
+    if result.predictions is None:
+        raise NightgateError("the candidate's predictions are unusable.")
     theirs = other.predictions(outputs, evidence.schema)
-    is_answered = np.isfinite(theirs).all(axis=1, keepdims=True)
-    if is_answered.mean() < _MIN_ANSWERED_SHARE or math.isnan(result.loss):
-        raise NightgateError("one of the two gives unusable predictions.")
-    ours = result.adapter.predictions(result.outputs, evidence.schema)
-    theirs = np.where(is_answered, theirs, ours)  # A few gaps must not call the comparison off.
-    result.findings.append(
-        labelled.judge_against(truth, ours, theirs, reference.name, result.limits)
-    )
-    result.reference_losses[reference] = float(truth.losses(theirs).mean())
-    if earlier and (correlation := earlier.metrics.get("correlation")):
-        result.findings.append(data.judge_labels_by_incumbent(truth, theirs, correlation))
-    if earlier and not earlier.verdict.refused and labelled.is_hard_period(truth, ours, theirs):
-        result.findings = [_excused(found, reference) for found in result.findings]
-
-
-def _excused(found: Finding, incumbent: Reference) -> Finding:
-    """To refuse it would only keep an older model that is no better."""
-    if found.status != "refused" or found.check not in ("mean", "skill"):
-        return found
-    message = (
-        f"The latest rows cannot confirm its {found.check}, and {incumbent.name} predicts them "
-        "much the same. They may be an unusual period."
-    )
-    return Finding(found.check, "unverified", message, found.value, found.limit)
+    found = compare(evidence, result.predictions, theirs, reference.name, other, result.limits)
+    result.comparisons[reference] = found
+    # An earlier version that cannot be compared fairly leaves no doubt, as the incumbent does.
+    if is_incumbent or found.is_fair:
+        result.findings.append(found.finding)
+    if is_incumbent and (manifest := other.manifest):
+        result.findings = judge_table_by_incumbent(evidence, found, manifest, result.findings)
+        correlation = (manifest.held_out_metrics or manifest.metrics).get("correlation")
+        result.findings.extend(_judge_meaning(evidence, other, correlation or 0))

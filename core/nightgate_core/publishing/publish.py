@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from nightgate_core.data.rows import row_count, take
+from nightgate_core.data.rows import take
 from nightgate_core.data.spelling import unusual_spellings
-from nightgate_core.gate.labelled import MIN_ROWS_FOR_SKILL
-from nightgate_core.publishing.assessment import Assessment, Evidence, Reference, assess
+from nightgate_core.publishing.assessment import Assessment, Reference, assess
+from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime import probes
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.sketch import series, summarise
@@ -33,12 +33,15 @@ _MAX_SEARCHED_VERSIONS = 400
 
 
 class Outcome(Struct, frozen=True):
+    """What became of one export. `path` is where it now is, whether published or set aside."""
+
     published: bool
     version: int
     path: str
     verdict: Verdict
     metrics: dict[str, float | None]
     notes: tuple[str, ...]
+    backtest: str | None = None  # If `metrics` come from a backtest, this says on which rows.
 
 
 def publish(
@@ -65,9 +68,9 @@ def publish(
         native=native,
         checksums=checksums_of(export),
         schema=evidence.schema,
-        table=evidence.table,
+        table=evidence.facts,
         training=dict(training),
-        metrics={k: v if math.isfinite(v) else None for k, v in result.metrics.items()},
+        metrics=_storable(result.metrics),
         verdict=result.verdict,
         outputs=summarise(result.outputs, names),
         input_distributions=evidence.distributions,
@@ -78,8 +81,11 @@ def publish(
             for name, vocabulary in evidence.vocabularies.items()
             if (unusual := unusual_spellings(vocabulary))
         },
-        matches=_matches(result, incumbent, references),
+        matches=_matches(result, evidence, incumbent, references),
         best=_best(result),
+        split=evidence.split,
+        sources=evidence.sources,
+        held_out_metrics=_storable(result.held_out_metrics if result.backtest_metrics else {}),
     )
     write_manifest(export, manifest)
     published = not manifest.verdict.refused
@@ -91,7 +97,12 @@ def publish(
         manifest.verdict,
         manifest.metrics,
         tuple(result.notes),
+        evidence.backtest.description if evidence.backtest and result.backtest_metrics else None,
     )
+
+
+def _storable(metrics: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
 
 
 def _references(current: CurrentVersions, incumbent: LocalVersion | None) -> list[Reference]:
@@ -108,25 +119,27 @@ def _references(current: CurrentVersions, incumbent: LocalVersion | None) -> lis
 
 
 def _matches(
-    result: Assessment, incumbent: LocalVersion | None, references: list[Reference]
+    result: Assessment,
+    evidence: Evidence,
+    incumbent: LocalVersion | None,
+    references: list[Reference],
 ) -> tuple[str, ...]:
-    if (
-        not incumbent
-        or references[0] not in result.reference_losses
-        or result.verdict.status != "passed"
-    ):
+    """The versions that fair labels show the candidate to match or beat. Servers rely on this."""
+    found = result.comparisons.get(references[0]) if references else None
+    if not (incumbent and found and found.is_fair and result.verdict.status == "passed"):
         return ()
-    if (row_count(result.outputs) or 0) < MIN_ROWS_FOR_SKILL:  # So few labels prove no match.
+    if not evidence.truth or evidence.truth.is_small:  # So few labels prove no match.
         return ()
     earlier = incumbent.manifest.matches if incumbent.manifest else ()
     return (incumbent.digest, *earlier)[:_MAX_MATCHES]
 
 
 def _best(result: Assessment) -> str | None:
+    """The reference that did best, if any beat the candidate in a fair comparison."""
     better: dict[Path, float] = {
-        reference.path: loss
-        for reference, loss in result.reference_losses.items()
-        if loss < result.loss
+        reference.path: found.reference_loss
+        for reference, found in result.comparisons.items()
+        if found.is_fair and found.reference_loss < found.loss
     }
     # Promoting a refused export accepts its loss, so later nights start afresh from it.
     if not better or result.verdict.refused:

@@ -21,6 +21,14 @@ MANIFEST_FILE = "assets.extra/nightgate.json"
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 
+class LabelSize(Struct, frozen=True):
+    """The typical size of a label of numbers, from quantiles of the values other than zero."""
+
+    rows: int  # The number of values that this rests on.
+    median: float
+    spread: float  # Scaled so that it is the standard deviation if the label is normal.
+
+
 class TableFacts(Struct, frozen=True):
     """About the whole table, not only the held-out rows."""
 
@@ -28,6 +36,29 @@ class TableFacts(Struct, frozen=True):
     label_means: tuple[float, ...] = ()  # The share of each class, or the mean of each label.
     label_spreads: tuple[float, ...] = ()  # Regression only: standard deviations.
     is_held_out: bool = False  # Of another trainer's table, only these rows are known.
+    label_sizes: tuple[LabelSize, ...] = ()  # Regression only.
+    unfinished_rows: int = 0  # Rows besides `rows` that were left out by `--label-delay`.
+    # The inputs that explain much of the label by themselves, each with the share that it explains.
+    # None if that was not measured.
+    revealing_columns: dict[str, float] | None = None
+
+
+class SplitFacts(Struct, frozen=True):
+    """How our trainer chose the held-out rows."""
+
+    number: int  # Versions with the same number held out the same rows.
+    groups: tuple[str, ...] = ()  # The columns whose rows were kept together.
+
+
+class Sources(Struct, frozen=True):
+    """The files and the times that a version learned from."""
+
+    files: tuple[str, ...]  # Only the last ones, if there were very many.
+    file_count: int
+    time_column: str | None = None
+    first: str | None = None  # An ISO 8601 date, or a number, as the time column has it.
+    last: str | None = None
+    last_time: float | None = None  # `last` as a number. A date is in seconds from 1970.
 
 
 class Probes(Struct, frozen=True):
@@ -58,6 +89,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     matches: tuple[str, ...] = ()
     # The digest of an earlier version that was better still, which later nights must also match.
     best: str | None = None
+    split: SplitFacts | None = None
+    sources: Sources | None = None
+    # If `metrics` come from a backtest, these are the version's own on its held-out rows.
+    held_out_metrics: dict[str, float | None] = {}
 
     @property
     def digest(self) -> str:

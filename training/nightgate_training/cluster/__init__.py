@@ -1,1 +1,1 @@
-"""Places, starts and watches the tasks of a job. Nothing here imports TensorFlow at once."""
+"""Places, starts and watches the tasks of a job. Nothing here imports TensorFlow."""

@@ -1,4 +1,4 @@
-"""A line of messages between two processes, which notices when the other end dies or freezes."""
+"""Carries messages between two of a job's processes, and notices if one dies or freezes."""
 
 import contextlib
 import socket
@@ -17,10 +17,12 @@ _decode = msgspec.msgpack.Decoder(Message).decode
 
 
 class LinkLost(Exception):
-    """Its text completes a sentence about the other end."""
+    """The other end is gone. The text completes a sentence about it, such as "went away"."""
 
 
 class TaskLink:
+    """One end of a connection. After `listen`, only its own thread may call `receive`."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self.last_heard = time.monotonic()

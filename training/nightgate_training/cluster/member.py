@@ -1,4 +1,4 @@
-"""A task on a real host that is not the chief. It does what the chief says."""
+"""Runs a task that is not the chief on its own host, by relaying the chief's messages to it."""
 
 import queue
 import tempfile

@@ -27,7 +27,7 @@ _ABSENT_ADVICE = (
 def meet_peers(
     layout: ClusterLayout, facts: Mapping[str, str], timeout_seconds: float
 ) -> dict[Task, TaskLink]:
-    """The chief's side. If it fails, every task that did answer is told why."""
+    """Connects the chief to every other task. If it fails, those that did answer are told why."""
     deadline = time.monotonic() + timeout_seconds
     links: dict[Task, TaskLink] = {}
     faults: list[NightgateError] = []
@@ -79,6 +79,7 @@ def meet_peers(
 def await_chief(
     layout: ClusterLayout, task: Task, facts: Mapping[str, str], timeout_seconds: float
 ) -> TaskLink:
+    """Waits on this task's port until the chief calls."""
     deadline = time.monotonic() + timeout_seconds
     with _listen(task) as listener:
         say(f"This is {task}. Waiting for {layout.chief}.")
@@ -103,7 +104,7 @@ def await_chief(
 
 
 def _listen(task: Task) -> socket.socket:
-    """On every address, as TensorFlow does, unless the task's own is a loopback one."""
+    """Listens on every address, as TensorFlow does, unless the task's own is a loopback one."""
     host, port = task.endpoint
     is_loopback = host == "localhost" or host.startswith("127.")
     both = not is_loopback and socket.has_dualstack_ipv6()

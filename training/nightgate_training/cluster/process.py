@@ -23,6 +23,8 @@ _PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
 
 
 class TaskProcess:
+    """A child process that runs one task, with the link to it and its captured output."""
+
     def __init__(self, name: str, spool_file: int, *, sharing_with: int = 1) -> None:
         """`sharing_with` is the number of workers on this machine. `name` is for `ps` to show."""
         ours, theirs = socket.socketpair()

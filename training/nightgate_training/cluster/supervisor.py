@@ -1,4 +1,4 @@
-"""The chief's hold on the tasks of a job: it starts them, and ends the job if one is lost."""
+"""Starts a job's tasks from the chief, watches them, and ends the job if one is lost."""
 
 import queue
 import threading
@@ -29,11 +29,14 @@ _LASTING = ("input", "model", "installation")  # Starting the job again would no
 
 
 class TaskLost(NightgateError):
-    """The same job may well succeed if it is started again."""
+    """A task died or froze. The same job may well succeed if it is started again."""
 
 
 class TaskSupervisor:
-    """Processes start at once, so that TensorFlow loads while the table is being read."""
+    """Runs one plan on all the tasks of a job. Always call `close` afterwards.
+
+    The local processes start when it is made, so that TensorFlow loads while the table is read.
+    """
 
     def __init__(
         self,

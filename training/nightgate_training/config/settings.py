@@ -1,4 +1,4 @@
-"""Every setting of a training job, from `job.toml` and from flags."""
+"""Declares every setting of a training job once, and loads them from `job.toml` and flags."""
 
 import difflib
 import math
@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -17,43 +17,82 @@ from nightgate_training.config.read_options import Kind, ReadOptions
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Natural = Annotated[int, Meta(ge=0, lt=2**31)]
 Positive = Annotated[float, Meta(gt=0)]
+Seconds = Annotated[float, Meta(ge=0)]
+Factor = Annotated[float, Meta(gt=0, le=1)]
+Decay = Annotated[float, Meta(ge=0, lt=1)]
 Name = Annotated[str, Meta(min_length=1)]
+Task = Literal["classification", "regression"]
+Strategy = Literal["allreduce", "ps"]
+Event = Literal["published", "refused", "failed"]
 OptimizerName = Literal["adam", "adagrad", "sgd", "ftrl"]
 ScheduleName = Literal["constant", "cosine", "exponential", "plateau"]
 
 BUILT_IN_MODELS = ("auto", "linear", "dnn")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])")
-_LISTS = ("data", "eval_data", "label", "ignore", "missing", "hidden_units", "column_names")
+# Lists whose items are joined by commas in one flag. For the others, the flag is repeated.
+COMMA_LISTS = ("hidden_units", "column_names", "notify")
+_LISTS = ("data", "eval_data", "label", "ignore", "missing", *COMMA_LISTS)
+
+
+# The sections of `train --help`.
+TABLE = "the table"
+MODEL = "the model (defaults suit the table)"
+CLUSTER = "clusters (TF_CONFIG also places a task)"
+NIGHTLY = "nightly runs"
+
+
+def _flag(section: str, placeholder: str, purpose: str) -> Meta:
+    """Declares a setting's command-line flag. Its name, type and default are the field's own."""
+    return Meta(description=purpose, extra={"section": section, "placeholder": placeholder})
 
 
 class Learning(Struct, frozen=True, kw_only=True):
-    """The settings that shape the model. What is None is chosen for the table."""
+    """The settings that decide what model is learned. One that is None is chosen for the table."""
 
-    label: tuple[Name, ...]
-    task: Literal["classification", "regression"] | None = None
+    label: Annotated[tuple[Name, ...], _flag(TABLE, "COL", "what to predict; repeat for several")]
+    task: Annotated[Task | None, _flag(TABLE, "", "default: by the label")] = None
+    # `ignore` and `type` have the same flags as in the other commands that read a table.
     ignore: tuple[str, ...] = ()
     type: dict[str, Kind] = {}
-    time_column: Name | None = None
-    weight_column: Name | None = None
-    window: Count | str | None = None
-    max_categories: Count = 200_000
-    model: Name = "auto"
-    hidden_units: tuple[Count, ...] | None = None
-    optimizer: OptimizerName = "adam"
-    learning_rate: Positive | None = None
-    schedule: ScheduleName | None = None
-    decay_rate: Annotated[float, Meta(gt=0, le=1)] | None = None
-    decay_steps: Count | None = None
-    staircase: bool = False
-    ema_decay: Annotated[float, Meta(ge=0, lt=1)] | None = None
-    batch_size: Count | None = None
-    epochs: Count | None = None
-    max_steps: Count | None = None
-    patience: Count | None = None
-    sync_steps: Count | None = None
-    seed: Natural = 0
-    warm_start: bool = False
+    id_column: Annotated[
+        Name | None, _flag(TABLE, "COL", "names each row; it keys the split, and is no input")
+    ] = None
+    group_column: Annotated[
+        Name | None, _flag(TABLE, "COL", "keeps the rows of one group on one side of the split")
+    ] = None
+    independent_rows: Annotated[bool, _flag(TABLE, "", "do not look for groups of rows")] = False
+    time_column: Annotated[Name | None, _flag(TABLE, "COL", "says when each row happened")] = None
+    label_delay: Annotated[
+        str | None, _flag(TABLE, "AGE", "labels younger than this, such as 7d, are not yet final")
+    ] = None
+    weight_column: Annotated[Name | None, _flag(TABLE, "COL", "weights each row")] = None
+    window: Annotated[
+        Count | str | None, _flag(NIGHTLY, "N|AGE", "only the last N files, or such as 30d")
+    ] = None
+    max_categories: Annotated[Count, _flag(MODEL, "N", "for each column")] = 200_000
+    model: Annotated[Name, _flag(MODEL, "KIND", "auto, linear, dnn or FILE.py:FUNCTION")] = "auto"
+    hidden_units: Annotated[
+        tuple[Count, ...] | None, _flag(MODEL, "N,N", "layer widths, such as 10,15,10")
+    ] = None
+    optimizer: Annotated[OptimizerName, _flag(MODEL, "", "how weights are updated")] = "adam"
+    learning_rate: Annotated[Positive | None, _flag(MODEL, "RATE", "before any decay")] = None
+    schedule: Annotated[ScheduleName | None, _flag(MODEL, "", "how the rate falls")] = None
+    decay_rate: Annotated[Factor | None, _flag(MODEL, "X", "the factor of each fall")] = None
+    decay_steps: Annotated[Count | None, _flag(MODEL, "N", "for each exponential fall")] = None
+    staircase: Annotated[bool, _flag(MODEL, "", "fall in jumps, not smoothly")] = False
+    ema_decay: Annotated[
+        Decay | None, _flag(MODEL, "X", "of the weights' moving average; 0 is off")
+    ] = None
+    batch_size: Annotated[Count | None, _flag(MODEL, "N", "rows a step, over all workers")] = None
+    epochs: Annotated[Count | None, _flag(MODEL, "N", "train for exactly this many passes")] = None
+    max_steps: Annotated[Count | None, _flag(MODEL, "N", "or for exactly this many steps")] = None
+    patience: Annotated[Count | None, _flag(MODEL, "N", "evaluations with no gain to wait for")] = (
+        None
+    )
+    sync_steps: Annotated[Count | None, _flag(CLUSTER, "N", "between exchanges of weights")] = None
+    seed: Annotated[Natural, _flag(MODEL, "N", "of the first weights and the order of rows")] = 0
+    warm_start: Annotated[bool, _flag(NIGHTLY, "", "start from the incumbent's weights")] = False
 
     @property
     def model_file(self) -> Path | None:
@@ -61,37 +100,45 @@ class Learning(Struct, frozen=True, kw_only=True):
 
 
 class Running(Struct, frozen=True, kw_only=True):
-    """Where and how the job runs."""
+    """The settings that say where and how the job runs, and do not change what it learns."""
 
-    data: tuple[Name, ...]
-    export: Name
-    eval_data: tuple[Name, ...] = ()
-    workers: Count | None = None
-    strategy: Literal["allreduce", "ps"] | None = None
-    job_name: str | None = None
-    task_index: int | None = None
-    chief_host: str | None = None
-    ps_hosts: str | None = None
-    worker_hosts: str | None = None
-    startup_timeout: Positive = 120.0  # A scheduler may have to pull an image first.
-    heartbeat_timeout: Positive = 30.0
-    progress_timeout: Positive = 600.0  # Compiling or exporting a large model takes minutes.
-    max_restarts: Natural = 2
-    checkpoint_seconds: Annotated[float, Meta(ge=0)] = 10.0
-    tensorboard: Name | None = None
-    force: bool = False
-    max_data_age: str | None = None
-    keep_versions: Count | None = None
-    webhook: str | None = None
-    notify: tuple[Literal["published", "refused", "failed"], ...] = (
-        "published",
-        "refused",
-        "failed",
-    )
-    json: bool = False
+    data: tuple[Name, ...]  # The command's positional arguments.
+    export: Annotated[Name, _flag(TABLE, "BASE", "the model's directory of versions")]
+    eval_data: Annotated[
+        tuple[Name, ...], _flag(TABLE, "DATA", "evaluate on these rows, and hold none out")
+    ] = ()
+    workers: Annotated[Count | None, _flag(CLUSTER, "N", "start this many on this machine")] = None
+    strategy: Annotated[
+        Strategy | None, _flag(CLUSTER, "", "ps is asynchronous parameter servers")
+    ] = None
+    job_name: Annotated[str | None, _flag(CLUSTER, "JOB", "this task: chief, worker or ps")] = None
+    task_index: Annotated[int | None, _flag(CLUSTER, "N", "this task's index, from 0")] = None
+    chief_host: Annotated[str | None, _flag(CLUSTER, "HOST:PORT", "default: worker 0")] = None
+    ps_hosts: Annotated[str | None, _flag(CLUSTER, "HOST:PORT,...", "parameter servers")] = None
+    worker_hosts: Annotated[str | None, _flag(CLUSTER, "HOST:PORT,...", "all workers")] = None
+    # A scheduler may have to pull an image before a task appears.
+    startup_timeout: Annotated[Positive, _flag(CLUSTER, "SECONDS", "for tasks to appear")] = 120.0
+    heartbeat_timeout: Annotated[Positive, _flag(CLUSTER, "SECONDS", "for a silent task")] = 30.0
+    # Compiling or exporting a large model takes minutes.
+    progress_timeout: Annotated[Positive, _flag(CLUSTER, "SECONDS", "for a stuck job")] = 600.0
+    max_restarts: Annotated[Natural, _flag(CLUSTER, "N", "of a local cluster")] = 2
+    checkpoint_seconds: Annotated[Seconds, _flag(CLUSTER, "SECONDS", "between checkpoints")] = 10.0
+    tensorboard: Annotated[Name | None, _flag(MODEL, "DIR", "write summaries here")] = None
+    force: Annotated[bool, _flag(NIGHTLY, "", "train even if nothing has changed")] = False
+    max_data_age: Annotated[
+        str | None, _flag(NIGHTLY, "AGE", "fail if the newest file is older, such as 26h")
+    ] = None
+    keep_versions: Annotated[
+        Count | None, _flag(NIGHTLY, "N", "delete all but the newest N sound ones")
+    ] = None
+    webhook: Annotated[str | None, _flag(NIGHTLY, "URL", "post the result here as JSON")] = None
+    notify: Annotated[tuple[Event, ...], _flag(NIGHTLY, "A,B", "events to post")] = get_args(Event)
+    json: Annotated[bool, _flag(TABLE, "", "print the result as JSON")] = False
 
 
 class Settings(Struct, frozen=True):
+    """All the settings of one job."""
+
     learning: Learning
     running: Running
     reading: ReadOptions
@@ -108,6 +155,8 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
     values = {**from_file, **flags}
     if str(values.get("window")).isdecimal():
         values["window"] = int(values["window"])
+    if "label_delay" in values:
+        values["label_delay"] = str(values["label_delay"])
     for key, flag in {"data": "DATA", "label": "--label COL", "export": "--export BASE"}.items():
         if not values.get(key):
             raise InputError(f"Give {flag}, or the key {key!r} in a --config file.")
@@ -119,7 +168,7 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
         except msgspec.ValidationError as error:
             problem, _, place = str(error).partition(" - at `$.")
             key = re.split(r"\W", place)[0]
-            name = _flag(key) if key in flags else f"{config}: {key}"
+            name = flag_name(key) if key in flags else f"{config}: {key}"
             raise InputError(f"{name} cannot be {values[key]!r}. {problem}.") from error
 
     settings = Settings(section(Learning), section(Running), section(ReadOptions))
@@ -135,7 +184,13 @@ def seconds_in(duration: str, flag: str) -> float:
     return float(found[1]) * _SECONDS[found[2]]
 
 
-def _flag(key: str) -> str:
+def plain_delay(delay: str) -> float | None:
+    """The value of a `--label-delay` that has no unit, or is zero. None for any other."""
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)|(0+) ?[smhdw]", delay.strip().lower())
+    return float(found[1] or found[2]) if found else None
+
+
+def flag_name(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
@@ -155,9 +210,9 @@ def _read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} has an unknown key {spelling!r}. {advice}")
         if key in values:
             raise InputError(f"{path} sets {key!r} twice.")
-        if key in ("hidden_units", "column_names", "notify") and isinstance(value, str):
+        if key in COMMA_LISTS and isinstance(value, str):
             value = [part.strip() for part in value.split(",")]
-        values[key] = [value] if key in (*_LISTS, "notify") and type(value) is not list else value
+        values[key] = [value] if key in _LISTS and type(value) is not list else value
 
     # Cron starts a job in the home directory, so paths are taken from the file's own.
     def placed(value: Any) -> Any:
@@ -190,11 +245,15 @@ def _check_learning(learning: Learning) -> None:
     if learning.schedule not in (None, "exponential"):
         for key in ("decay_steps", "staircase"):
             if getattr(learning, key):
-                raise InputError(f"{_flag(key)} applies only to --schedule exponential.")
+                raise InputError(f"{flag_name(key)} applies only to --schedule exponential.")
         if learning.decay_rate and learning.schedule != "plateau":
             raise InputError("--decay-rate applies only to --schedule exponential and plateau.")
     if isinstance(learning.window, str):
         seconds_in(learning.window, "Besides a number of files, --window")
+    if learning.label_delay is not None and plain_delay(learning.label_delay) is None:
+        seconds_in(learning.label_delay, "--label-delay")
+    if learning.group_column and learning.independent_rows:
+        raise InputError("Give --group-column or --independent-rows, not both.")
     if len(learning.label) > 1 and learning.task == "classification":
         raise InputError("Classification takes one --label. Only regression takes several.")
 
@@ -208,4 +267,4 @@ def _check_running(running: Running) -> None:
 def _require_finite(section: Struct) -> None:
     for key, value in msgspec.structs.asdict(section).items():
         if isinstance(value, float) and not math.isfinite(value):
-            raise InputError(f"{_flag(key)} cannot be {value}.")
+            raise InputError(f"{flag_name(key)} cannot be {value}.")

@@ -16,6 +16,8 @@ from nightgate_training.tables.files import find_files
 
 
 class InputFiles:
+    """The files that a job reads, as they were when it began."""
+
     def __init__(self, settings: Settings) -> None:
         running, self._settings = settings.running, settings
         self.files = _in_window(find_files(running.data), settings.learning)
@@ -40,7 +42,7 @@ class InputFiles:
                 )
 
     def data_fingerprint(self) -> str:
-        """By content, so that a file which is only copied again is no news."""
+        """A digest of the files' content, so that a file which is only copied again is no news."""
         groups = (self.files, self.evaluation_files)
         return digest([[checksum(file).sha256 for file in group] for group in groups])
 
@@ -56,7 +58,9 @@ def job_facts(settings: Settings) -> dict[str, str]:
 
 
 def named_files(settings: Settings) -> dict[str, str]:
-    """Only the chief reads the data. A task that has another copy still shows a mistake."""
+    """Checksums for the tasks to compare. Only the chief reads the data, but a task that has a
+    different copy shows that it was started wrongly.
+    """
     paths = enumerate(map(Path, settings.running.data), 1)
     return {f"the checksum of data file {n}": _short_sum(p) for n, p in paths if p.is_file()}
 

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from nightgate_core import webhook
+from nightgate_core.data.tensors import Array
 from nightgate_core.errors import NightgateError
 from nightgate_core.publishing.publish import Outcome, publish
 from nightgate_core.runtime import libtensorflow
@@ -32,8 +33,8 @@ from nightgate_training.job.workspace import Workspace, open_workspace
 from nightgate_training.planning.cluster_layout import ClusterLayout, local_layout, placement
 from nightgate_training.planning.plan import Plan, Trained
 from nightgate_training.planning.recipe import choose_recipe
-from nightgate_training.preparation.prepare import Earlier, Prepared, prepare
-from nightgate_training.preparation.roles import InheritedColumns
+from nightgate_training.preparation.inheritance import Incumbent
+from nightgate_training.preparation.prepare import Prepared, prepare
 from nightgate_training.progress import say
 from nightgate_training.tables import open_table
 
@@ -126,7 +127,7 @@ class _Run:
                 open_table(files.files, settings.reading),
                 open_table(others, settings.reading) if others else None,
                 settings.learning,
-                _earlier(incumbent, warm_start=settings.learning.warm_start),
+                _inherited(incumbent, warm_start=settings.learning.warm_start),
                 workers=len(self.supervisor.layout.workers),
                 spool_file=self._spool_file,
             )
@@ -138,6 +139,9 @@ class _Run:
         features, spool, workspace = prepared.features, prepared.spool, self._workspace
         workers = len(self.supervisor.layout.workers)
         warm_start = str(incumbent.path.absolute()) if incumbent and learning.warm_start else None
+        if warm_start and prepared.has_new_split:
+            say("Not starting from the incumbent, which learned rows that are now held out.")
+            warm_start = None
         logs = Path(running.tensorboard).absolute() if running.tensorboard else workspace.logs
         return Plan(
             features,
@@ -149,6 +153,7 @@ class _Run:
             summaries=str(logs / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())),
             export=str(workspace.export),
             warm_start=warm_start,
+            backtest=prepared.backtest,
         )
 
     def _train(self, plan: Plan) -> Trained:
@@ -168,9 +173,16 @@ class _Run:
                 )
 
     def _publish(self, prepared: Prepared, plan: Plan, trained: Trained, data: str) -> Outcome:
-        predictions = np.frombuffer(trained.predictions, np.float32)
+        def table(predictions: bytes) -> Array:
+            return np.frombuffer(predictions, np.float32).reshape(-1, plan.features.outputs)
+
+        backtest = prepared.evidence.backtest
+        if backtest:
+            backtest = dataclasses.replace(
+                backtest, predictions=table(trained.backtest_predictions)
+            )
         evidence = dataclasses.replace(
-            prepared.evidence, trained_predictions=predictions.reshape(plan.spool.gate.rows, -1)
+            prepared.evidence, trained_predictions=table(trained.predictions), backtest=backtest
         )
         layout = self.supervisor.layout
         record = {
@@ -200,16 +212,10 @@ class _Run:
             say(f"Could not tidy up after the run: {error}")
 
 
-def _earlier(incumbent: LocalVersion | None, *, warm_start: bool) -> Earlier:
+def _inherited(incumbent: LocalVersion | None, *, warm_start: bool) -> Incumbent:
     if not (incumbent and is_table_export(incumbent.manifest)):
-        return Earlier()
-    inheritance = InheritedColumns()
-    with contextlib.suppress(msgspec.ValidationError):
-        inheritance = msgspec.convert(
-            incumbent.manifest.training.get("inheritance"), InheritedColumns
-        )
-    features = read_features(incumbent.path) if warm_start else None
-    return Earlier(incumbent.manifest.schema, inheritance, features)
+        return Incumbent()
+    return Incumbent.of(incumbent.manifest, read_features(incumbent.path) if warm_start else None)
 
 
 def _explained(error: NightgateError | OSError, running: Running) -> Exception:

@@ -19,6 +19,8 @@ _SCORED_ROWS = 2048
 
 
 class Block:
+    """A network's compiled training steps, and the conversions between its weights and a state."""
+
     def __init__(self, network: Network, recipe: Recipe, workers: int) -> None:
         self.network, self.recipe = network, recipe
         self.optimizer = OPTIMIZERS[recipe.optimizer]

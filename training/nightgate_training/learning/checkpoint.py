@@ -1,4 +1,4 @@
-"""A run's whole state in one file, which is replaced in one step."""
+"""Saves a run's whole state in one file, so that a killed run can resume."""
 
 import io
 import zipfile
@@ -15,6 +15,8 @@ from nightgate_training.planning.schedule import Course
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run's progress, its weights and optimizer state, and the best weights so far."""
+
     course: Course
     state: Array
     best_weights: Array

@@ -24,7 +24,10 @@ from nightgate_training.preparation.spool import RowStream
 
 
 class Feed:
-    """One worker's arguments for each block. They depend on the step alone, so a run can resume."""
+    """Gives one worker the rows and rates for each block.
+
+    They depend on the step alone, so a run can resume.
+    """
 
     def __init__(self, plan: Plan, block: Block, file: int, worker: int, workers: int) -> None:
         self._recipe, self._shape = plan.recipe, block.rows_shape
@@ -41,6 +44,8 @@ class Feed:
 
 
 class Alone:
+    """Runs blocks of steps in this process only."""
+
     def __init__(self, block: Block, feed: Feed) -> None:
         self._block, self._feed = block, feed
         self._state: Tensor = None
@@ -66,6 +71,8 @@ class Alone:
 
 
 class AllReduce(Alone):
+    """Runs each block on every worker at once, and then averages the workers' states."""
+
     def __init__(self, block: Block, feed: Feed, strategy: Any, workers: int) -> None:
         super().__init__(block, feed)
         devices = len(strategy.extended.worker_devices)  # More than one only with several GPUs.
@@ -99,7 +106,10 @@ class AllReduce(Alone):
 
 
 class ParameterServers:
-    """Workers do not wait for one another between the chief's evaluations."""
+    """Keeps the state on parameter servers, to which each worker adds the change from its block.
+
+    Workers do not wait for one another between the chief's evaluations.
+    """
 
     def __init__(
         self, block: Block, feeds: list[Feed], strategy: Any, layout: ClusterLayout
@@ -170,7 +180,7 @@ def join_cluster(layout: ClusterLayout, task: Task) -> Any:
 
 
 def serve(layout: ClusterLayout, task: Task) -> None:
-    """A parameter server, or a worker that runs what the chief schedules."""
+    """Acts as a parameter server, or as a worker that runs what the chief schedules."""
     resolver = _resolver(layout, task)
     server = tf.distribute.Server(
         resolver.cluster_spec(), resolver.task_type, resolver.task_id, protocol="grpc"

@@ -21,7 +21,11 @@ _REPORT_SECONDS = 5
 
 
 class Evaluations:
-    """`course` and `best` are up to date after `settle`. Whether to go on, and how, always is."""
+    """Evaluates weights on another thread, so that training need not wait.
+
+    Call `settle` before reading `best` or the losses in `course`. An evaluation that could stop the
+    run or lower its rate is waited for, so `course.stalled` and `course.falls` are always current.
+    """
 
     def __init__(
         self, plan: Plan, block: Block, start: Checkpoint, rows: Array, tell: Callable[[str], None]

@@ -15,7 +15,9 @@ from nightgate_training.learning.evaluation import Evaluations, epochs, require_
 from nightgate_training.planning.plan import Plan
 
 _BLOCKS_AT_ONCE = 8  # Between chances to save a checkpoint.
-_MAX_LUCK, _LUCK_OF_ONE_ROW = 0.01, 0.3  # As shares of the loss.
+# How much better, as a share of the loss, an earlier step may score by luck. It shrinks as the root
+# of the number of validation rows.
+_MAX_LUCK, _LUCK_OF_ONE_ROW = 0.01, 0.3
 
 
 def fit(
@@ -26,7 +28,10 @@ def fit(
     validation: Array,
     tell: Callable[[str], None],
 ) -> tuple[Array, dict[str, float]]:
-    """The weights to export, and figures about the run. `tell("")` is a sign of progress."""
+    """Returns the weights to export, and figures about the run.
+
+    `tell` takes a line for the log. An empty one only shows that training is not stuck.
+    """
     recipe, step = plan.recipe, start.course.step
     judged = Evaluations(plan, block, start, validation, tell)
     driver.start(start.state)
@@ -64,7 +69,7 @@ def fit(
 
 
 class _Meter:
-    """Leaves out the first stretch of steps, which includes compiling."""
+    """Measures examples a second. It leaves out the first steps, which include compiling."""
 
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size

@@ -1,4 +1,4 @@
-"""Writes scalars for TensorBoard, which `tf.summary` would need installed."""
+"""Writes scalars for TensorBoard. `tf.summary` is not used, as it needs TensorBoard installed."""
 
 import os
 import time
@@ -11,6 +11,8 @@ from nightgate_core.data.tfrecord import frame
 
 
 class Summaries:
+    """One run's file of TensorBoard events."""
+
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._path = folder / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"

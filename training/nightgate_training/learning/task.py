@@ -19,7 +19,7 @@ _OPTIONAL_TO_TENSORFLOW = ("keras", "scipy", "pandas", "h5py")
 
 @contextlib.contextmanager
 def _quick_imports() -> Iterator[None]:
-    """TensorFlow loads these if it can, which doubles the time it takes to start."""
+    """Hides the optional libraries that TensorFlow would load, which double its time to start."""
     hidden = [name for name in _OPTIONAL_TO_TENSORFLOW if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()

@@ -1,6 +1,7 @@
 """What each kind of task does once it has the plan."""
 
 import contextlib
+import math
 import os
 import shutil
 from collections.abc import Callable
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from msgspec.structs import replace
 
+from nightgate_core.data.tensors import Array
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_training.export.saved_model import predictions, write_export
 from nightgate_training.learning import drivers
@@ -21,6 +24,7 @@ from nightgate_training.networks.auto import Auto
 from nightgate_training.networks.built_in import Dense, Linear, Network
 from nightgate_training.planning.cluster_layout import ClusterLayout
 from nightgate_training.planning.plan import Plan, Start, Trained
+from nightgate_training.planning.recipe import backtest_recipe
 from nightgate_training.planning.schedule import Course
 from nightgate_training.progress import counted
 
@@ -28,7 +32,7 @@ _STATE_COPIES = 5  # Before and after a block, inside it, in an exchange, and in
 
 
 def perform(start: Start, spool_file: int, tell: Callable[[str], None]) -> Trained | None:
-    """Only the chief returns."""
+    """Does one task's part of the job. Only the chief returns, and the others run until ended."""
     plan, layout, task = start.plan, start.layout, start.task
     for gpu in tf.config.list_physical_devices("GPU"):
         tf.config.experimental.set_memory_growth(gpu, True)  # Local workers share it.
@@ -84,15 +88,11 @@ def _lead(
     if not start:
         weights = block.initial_weights()
         if plan.warm_start:
-            weights, note = warm_weights(Path(plan.warm_start), plan.features, weights)
+            weights, note = warm_weights(Path(plan.warm_start), block.network, weights)
             tell(note)
         state = block.initial_state(weights)
         start = Checkpoint(Course(), state, state[AVERAGE])
-    validation = spool.read(spool_file, spool.validation)
-    flat, report = fit(plan, block, driver, start, validation, tell)
-    if recipe.model == "auto" and plan.features.schema.classes:
-        flat = calibrated(block, flat, validation)
-    outputs = block.outputs(flat, spool.read(spool_file, spool.gate))
+    flat, report, held_out = _fit_and_score(plan, block, driver, start, spool_file, tell)
     shutil.rmtree(plan.export, ignore_errors=True)
     weights = {name: weight.numpy() for name, weight in block.unpack(flat).items()}
     try:
@@ -100,7 +100,42 @@ def _lead(
     except tf.errors.OpError as error:
         reason = error.message.strip().splitlines()[0]
         raise NightgateError(f"Cannot write the export: {reason}") from error
-    return Trained(np.asarray(predictions(plan.features, outputs), np.float32).tobytes(), report)
+    return Trained(held_out, report, _backtest(plan, block, spool_file, tell))
+
+
+def _fit_and_score(
+    plan: Plan,
+    block: Block,
+    driver: drivers.Driver,
+    start: Checkpoint,
+    spool_file: int,
+    tell: Callable[[str], None],
+) -> tuple[Array, dict[str, float], bytes]:
+    """The weights, figures about the run, and the predictions for the spool's gate rows."""
+    validation = plan.spool.read(spool_file, plan.spool.validation)
+    flat, report = fit(plan, block, driver, start, validation, tell)
+    if plan.recipe.model == "auto" and plan.features.schema.classes:
+        flat = calibrated(block, flat, validation)
+    outputs = block.outputs(flat, plan.spool.read(spool_file, plan.spool.gate))
+    return flat, report, np.asarray(predictions(plan.features, outputs), np.float32).tobytes()
+
+
+def _backtest(plan: Plan, block: Block, spool_file: int, tell: Callable[[str], None]) -> bytes:
+    """Fits again on the chief alone. It never starts warm, as the incumbent may know its rows."""
+    if not plan.backtest:
+        return b""
+    tell(f"Backtesting on {counted(plan.backtest.gate.rows, 'row')} that a second fit leaves out.")
+    plan = replace(
+        plan,
+        spool=plan.backtest,
+        recipe=backtest_recipe(plan.recipe),
+        checkpoint_seconds=math.inf,
+        summaries=f"{plan.summaries}/backtest",
+    )
+    state = block.initial_state(block.initial_weights())
+    driver = drivers.Alone(block, drivers.Feed(plan, block, spool_file, 0, 1))
+    start = Checkpoint(Course(), state, state[AVERAGE])
+    return _fit_and_score(plan, block, driver, start, spool_file, lambda _: tell(""))[2]
 
 
 def _require_memory(block: Block, start: Start) -> None:

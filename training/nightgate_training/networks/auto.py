@@ -14,23 +14,25 @@ _MAX_CURVE_DECAY = 0.002  # Few rows reach any one knot, so it has to remember l
 
 
 class Auto(Dense):
+    """The default network. Its first layer takes the curves' outputs, and then the embeddings."""
+
     dropout = 0.15
 
     def __init__(self, features: Features, recipe: Recipe) -> None:
-        self._curves, decay = None, min(recipe.weight_decay, _MAX_CURVE_DECAY)
+        self.curves, decay = None, min(recipe.weight_decay, _MAX_CURVE_DECAY)
         if numbers := features.numbers:
             width = min(max(_MAX_CURVES_WIDTH // len(numbers), 1), _MAX_CURVE_WIDTH)
-            self._curves = Curves(numbers, width, decay)
+            self.curves = Curves(numbers, width, decay)
         super().__init__(features, recipe)
-        self.weights |= self._curves.weights if self._curves else {}
+        self.weights |= self.curves.weights if self.curves else {}
         self._embedding_penalty = recipe.embedding_penalty
 
     @property
     def input_width(self) -> int:
-        return (self._curves.width if self._curves else 0) + self.embedded_width
+        return (self.curves.width if self.curves else 0) + self.embedded_width
 
     def tables(self, weights: Weights) -> dict[str, Tensor]:
-        return self._curves.tabulated(weights) if self._curves else {}
+        return self.curves.tabulated(weights) if self.curves else {}
 
     def inputs(
         self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None
@@ -42,5 +44,5 @@ class Auto(Dense):
     def number_inputs(
         self, weights: Weights, numbers: Tensor, training: Pass | None
     ) -> list[Tensor]:
-        assert self._curves
-        return [self._curves(weights, numbers, is_compiled=training is not None)]
+        assert self.curves
+        return [self.curves(weights, numbers, is_compiled=training is not None)]

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from nightgate_core.data.tensors import Array
 from nightgate_training.features.encoding import Features
@@ -23,6 +22,8 @@ EMBEDDING_WIDTH = 8
 
 @dataclass(frozen=True)
 class Weight:
+    """Describes one array of a network's weights: its shape, first value and decay."""
+
     shape: tuple[int, ...]
     deviation: float = 0.0  # Of the random part of its initial value.
     start: Any = 0.0
@@ -44,7 +45,10 @@ class Pass:
 
 
 class Network:
-    """Gives a logit for each class, or each regression label in standard deviations."""
+    """The base of every network: it declares its weights, and maps encoded rows to outputs.
+
+    The outputs are a logit for each class, or each regression label in standard deviations.
+    """
 
     def __init__(self, features: Features, embedding_width: int = EMBEDDING_WIDTH) -> None:
         self.features = features
@@ -62,7 +66,7 @@ class Network:
         raise NotImplementedError
 
     def tables(self, weights: Weights) -> dict[str, Tensor]:
-        """What follows from the weights alone, so that an export can hold it ready."""
+        """Arrays that are computed from the weights alone, so that an export can store them."""
         return {}
 
     @property
@@ -166,7 +170,11 @@ def _dense(weights: Weights, name: str, values: Tensor, training: Pass | None) -
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]
 def _trained_product(values: Tensor, kernel: Tensor) -> Tensor:
-    """XLA has no quick kernel for a transposed left side, so the narrower side is really turned."""
+    """A matrix product with a faster gradient.
+
+    XLA is slow at a product whose left side is transposed, so the narrower side is copied into its
+    transposed layout first.
+    """
 
     def across(left: Tensor, right: Tensor) -> Tensor:
         return tf.matmul(_unfused(tf.transpose(left)), right)
@@ -181,7 +189,15 @@ def _trained_product(values: Tensor, kernel: Tensor) -> Tensor:
 
 
 def _unfused(tensor: Tensor) -> Tensor:
-    return gen_xla_ops.xla_optimization_barrier([tensor])[0]
+    """Keeps XLA from folding a transpose back into the product that follows it.
+
+    The barrier is not part of TensorFlow's public API. Without it, training is only slower.
+    """
+    try:
+        from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
+    except ImportError:
+        return tensor
+    return xla_optimization_barrier([tensor])[0]
 
 
 def joined(parts: list[Tensor]) -> Tensor:
@@ -189,7 +205,7 @@ def joined(parts: list[Tensor]) -> Tensor:
 
 
 def dropped_out(values: Tensor, share: float, seed: Tensor, salt: int) -> Tensor:
-    """TensorFlow's random numbers would cost more than the layer does, so this hashes places."""
+    """Dropout by hashing each cell's place, as random numbers would cost more than the layer."""
     places = np.random.default_rng(salt).integers(2**32, size=values.shape, dtype=np.uint32)
     bits = tf.bitwise.bitwise_xor(places, seed) * np.uint32(0x9E3779B1)
     return tf.where(bits >= np.uint32(share * 2**32), values * (1 / (1 - share)), 0.0)

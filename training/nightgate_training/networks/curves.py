@@ -10,12 +10,13 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from nightgate_core.data.tensors import Array
 from nightgate_training.features.encoding import Scaling
 from nightgate_training.networks.built_in import Weight, Weights
 from nightgate_training.networks.optimizers import Tensor
 
 _TREND, _BENDS, _SPIKES = "curves/trend", "curves/bends", "curves/spikes"
-_STARTS, _SLOPES = "curves/starts", "curves/slopes"
+STARTS, _SLOPES = "curves/starts", "curves/slopes"
 # How fast bends and spikes are learned, beside the trend. Slower ones fit less noise.
 _BEND_PACE, _SPIKE_PACE = 0.05, 0.2
 _SOFT_LIMIT = 3  # In standard deviations.
@@ -23,7 +24,9 @@ _MIN_GAP = 1e-30  # Its inverse is still a float32.
 
 
 class Curves:
-    """A curve is a trend, plus a bend at each knot, plus a spike at each often repeated value.
+    """The curves of all of a table's numbers.
+
+    A curve is a trend, plus a bend at each knot, plus a spike at each often repeated value.
 
     A column has a slot for each stretch: before its first knot, from each knot on, and last of all
     for a missing number. Curves are level beyond their outer knots.
@@ -56,8 +59,33 @@ class Curves:
         self._is_knot[own] = 1
         self._spike_paces[own] = _SPIKE_PACE * scaling.is_discrete
 
+    def fitted_to(
+        self, scalings: Sequence[Scaling], table: Array
+    ) -> tuple[dict[str, Array], Array]:
+        """Weights that make these curves follow another model's, whose knots were `scalings`'.
+
+        `table` is that model's `STARTS`. A curve has no constant term, so this also returns what
+        is left over in each of its outputs.
+        """
+        columns, slots, width = self.weights[_BENDS].shape
+        weights = {name: np.zeros(own.shape, np.float32) for name, own in self.weights.items()}
+        offsets, tables = np.zeros((columns, width), np.float32), table.reshape(columns, -1, width)
+        for column, (scaling, old) in enumerate(zip(scalings, tables, strict=True)):
+            count = int(self._is_knot[column].sum())
+            if count and scaling.knots:
+                own, old_points = slice(1, count + 1), old[1 : len(scaling.knots) + 1]
+                knots = self._knots[column, :count]
+                points = np.column_stack([np.interp(knots, scaling.knots, p) for p in old_points.T])
+                design = np.column_stack([self._trend[column, own], np.ones(count)])
+                fit = np.linalg.lstsq(design, points, rcond=None)[0]
+                weights[_TREND][column], offsets[column] = fit
+                bends = np.diff(points - design @ fit, axis=0, prepend=0) / _BEND_PACE
+                weights[_BENDS][column, own] = bends
+            weights[_SPIKES][column, slots - 1] = old[-1] - offsets[column]
+        return weights, offsets.ravel()
+
     def tabulated(self, weights: Weights) -> dict[str, Tensor]:
-        """Each slot's first point, and its slope."""
+        """Tables of each slot's first point and its slope."""
         slots = self._knots.shape[1] + 1
         # XLA's running sum is slower than this product.
         bends = tf.einsum("st,ctw->csw", np.tri(slots, dtype=np.float32), weights[_BENDS])
@@ -68,10 +96,11 @@ class Curves:
         starts = tf.concat([points[:, 1:2], points[:, 1:]], axis=1)
         slopes = (tf.concat([points[:, 1:], points[:, -1:]], axis=1) - points) * self._inverse_gaps
         flat = [-1, starts.shape[2]]
-        return {_STARTS: tf.reshape(starts, flat), _SLOPES: tf.reshape(slopes, flat)}
+        return {STARTS: tf.reshape(starts, flat), _SLOPES: tf.reshape(slopes, flat)}
 
     def __call__(self, tables: Weights, numbers: Tensor, *, is_compiled: bool) -> Tensor:
-        """A NaN sorts last in TensorFlow's own search, so it finds the last slot. XLA's differs."""
+        """The points for [rows, columns] of numbers, as [rows, width]."""
+        # A NaN must find the last slot. It does in TensorFlow's own search, but not in XLA's.
         if is_compiled:
             slots = tf.reduce_sum(tf.cast(~(numbers[..., None] < self._knots), tf.int32), axis=2)
         else:
@@ -83,4 +112,4 @@ class Curves:
             beyond = tf.where(tf.math.is_finite(beyond), beyond, 0.0)
         slopes = tf.gather(tables[_SLOPES], slots)
         rises = tf.raw_ops.MulNoNan(x=tf.expand_dims(beyond, 2), y=slopes)
-        return tf.reshape(tf.gather(tables[_STARTS], slots) + rises, [-1, self.width])
+        return tf.reshape(tf.gather(tables[STARTS], slots) + rises, [-1, self.width])

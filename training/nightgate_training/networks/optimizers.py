@@ -20,6 +20,8 @@ _BETA_1, _BETA_2 = 0.9, 0.999
 
 @dataclass(frozen=True)
 class Optimizer:
+    """An update rule, and the first values of the slots that it keeps for each weight."""
+
     # (weight, gradient, slots, rate, step) -> the new weight and then the new slots
     update: Callable[[Tensor, Tensor, Sequence[Tensor], Tensor, Tensor], Sequence[Tensor]]
     initial_slots: tuple[float, ...] = ()

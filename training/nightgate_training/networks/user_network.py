@@ -22,7 +22,7 @@ _CONTRACT = (
 
 
 class UserNetwork(Network):
-    """The model is only a template. Its weights are passed to it on every call."""
+    """Wraps a Keras model as a network. The model is a template, given its weights on each call."""
 
     def __init__(self, features: Features, recipe: Recipe) -> None:
         super().__init__(features)

@@ -16,6 +16,8 @@ _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "work
 
 
 class Task(Struct, frozen=True):
+    """One process of a cluster, such as worker 1."""
+
     job: str
     index: int
     address: str = ""
@@ -30,6 +32,8 @@ class Task(Struct, frozen=True):
 
 
 class ClusterLayout(Struct, frozen=True):
+    """All the tasks of a job. `is_local` means that this machine starts every one of them."""
+
     tasks: tuple[Task, ...]  # The first coordinates: the chief, or else worker 0.
     is_local: bool
 
@@ -39,7 +43,7 @@ class ClusterLayout(Struct, frozen=True):
 
     @property
     def workers(self) -> tuple[Task, ...]:
-        """Those that run steps. With parameter servers, a listed chief only coordinates."""
+        """The tasks that run steps. With parameter servers, a listed chief only coordinates."""
         jobs = ("worker",) if self.strategy == "ps" else ("chief", "worker")
         return tuple(task for task in self.tasks if task.job in jobs)
 
@@ -65,7 +69,7 @@ class _TfConfig(Struct):
 
 
 def local_layout(running: Running) -> ClusterLayout:
-    """On ports that are free at this moment."""
+    """Lays a cluster out on this machine, on ports that are free at this moment."""
     workers = running.workers or 1
     places = [("worker", index) for index in range(workers)]
     if running.strategy == "ps":

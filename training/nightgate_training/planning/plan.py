@@ -1,4 +1,4 @@
-"""Everything that a task process is told, and what it tells in return."""
+"""The plan of a training run, and the messages that pass between the chief and its tasks."""
 
 from typing import Literal
 
@@ -11,6 +11,8 @@ from nightgate_training.preparation.spool import Spool
 
 
 class Plan(Struct, frozen=True):
+    """Everything that a task process needs in order to train."""
+
     features: Features
     recipe: Recipe
     spool: Spool
@@ -20,22 +22,23 @@ class Plan(Struct, frozen=True):
     checkpoint_seconds: float
     summaries: str
     export: str
-    warm_start: str | None
+    warm_start: str | None  # The version to take the first weights from.
+    backtest: Spool | None = None  # The rows of a second fit. Its gate rows are those to score.
 
 
 class Hello(Struct, tag=True):
-    """What the tasks of a cluster must agree on, by topic."""
+    """A task's first message. Its `facts` must be the same on every task of the cluster."""
 
     task: Task
     facts: dict[str, str]
 
 
 class Heartbeat(Struct, tag=True):
-    pass
+    """Shows that the sender is alive."""
 
 
 class Ready(Struct, tag=True):
-    pass
+    """Says that a task has loaded TensorFlow."""
 
 
 class Rows(Struct, tag=True):
@@ -47,21 +50,30 @@ class Rows(Struct, tag=True):
 
 
 class Start(Struct, tag=True):
+    """Tells a task to begin."""
+
     plan: Plan
     layout: ClusterLayout
     task: Task
 
 
 class Progress(Struct, tag=True):
+    """Shows that training is getting on, with a line for the log if there is one."""
+
     text: str = ""
 
 
 class Trained(Struct, tag=True):
+    """The chief's result. The export is already at the plan's path."""
+
     predictions: bytes  # For the gate's rows, as float32.
     report: dict[str, float]
+    backtest_predictions: bytes = b""
 
 
 class Failure(Struct, tag=True):
+    """Says why a task or the whole job has failed."""
+
     text: str
     # The input, the model or the installation would fail again on a restart. "task" is one that
     # died or froze, and "cluster" is what the others then meet.
@@ -69,7 +81,7 @@ class Failure(Struct, tag=True):
 
 
 class Finish(Struct, tag=True):
-    pass
+    """Tells a task on another host that the job has ended well."""
 
 
 Message = Hello | Heartbeat | Ready | Rows | Start | Progress | Trained | Failure | Finish

@@ -3,6 +3,7 @@
 import math
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nightgate_training.config.settings import Learning, OptimizerName, ScheduleName
 from nightgate_training.features.encoding import Features
@@ -26,6 +27,8 @@ _COSINE_TOLERANCE = 0.01
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
+    """How a model is trained: the user's settings, with every open choice made."""
+
     model: str
     hidden_units: tuple[int, ...]
     optimizer: OptimizerName
@@ -87,6 +90,11 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
         sync_steps=sync_steps,
         seed=learning.seed,
     )
+
+
+def backtest_recipe(recipe: Recipe) -> Recipe:
+    """A long run's backtest takes a third of its steps, so its figures err on the poor side."""
+    return replace(recipe, steps=max(recipe.steps // 3, min(recipe.steps, _MIN_AUTO_STEPS)))
 
 
 def _batch_size(rows: int, features: Features) -> int:

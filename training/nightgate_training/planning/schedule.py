@@ -9,19 +9,19 @@ from nightgate_core.data.tensors import Array
 from nightgate_training.planning.recipe import Recipe
 
 MIN_GAIN = 0.001  # A share of the loss. Smaller gains are not worth waiting for.
-MAX_FALLS = 2
-_CLOSING_SHARE = 0.2
+MAX_FALLS = 2  # After two falls the rate is a tenth of its start, and a third gains little.
+_CLOSING_SHARE = 0.2  # The share of its steps over which a run winds its rate down to zero.
 
 
 class Course(Struct, frozen=True):
-    """How a run has gone so far. A checkpoint holds it."""
+    """The progress of a run: its step, its best loss, and how long it has gone without a gain."""
 
     step: int = 0
     best_step: int = 0
     best_loss: float = math.inf
     loss_to_beat: float = math.inf
     waited: int = 0  # Evaluations since the last gain or fall.
-    falls: int = 0
+    falls: int = 0  # The times that a plateau has lowered the rate.
     stalled: bool = False
 
 

@@ -1,336 +1,297 @@
-"""Reads a table, learns its features from the training rows, and spools every row encoded."""
+"""Takes a table from its files to encoded rows for training, and to evidence for the gate.
+
+The steps are: give each column its role, parse the table once, settle what keys the split, learn
+the features, and write the spool.
+"""
 
 import contextlib
+import dataclasses
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import IO
 
 import msgspec
 import numpy as np
 
-from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Array
-from nightgate_core.errors import InputError
-from nightgate_core.publishing.assessment import Evidence
-from nightgate_core.versions.manifest import TableFacts
-from nightgate_training.config.settings import Learning, seconds_in
-from nightgate_training.features.dates import MIN_SPAN_DAYS, calendar_features
-from nightgate_training.features.encoding import Features, Scaling, Vocabulary, columns_of
-from nightgate_training.preparation.categories import SYNONYMS, Codes, choose_classes, common_codes
+from nightgate_core.gate.leaks import revealing_columns
+from nightgate_core.publishing.evidence import Backtest, Evidence
+from nightgate_core.versions.manifest import SplitFacts
+from nightgate_training.config.settings import Learning, plain_delay
+from nightgate_training.features.encoding import Features, columns_of
+from nightgate_training.preparation import table_evidence
+from nightgate_training.preparation.backtest import choose_backtest
+from nightgate_training.preparation.categories import Codes, choose_classes
+from nightgate_training.preparation.encoder import Encoder
+from nightgate_training.preparation.groups import Entities, find_entities
+from nightgate_training.preparation.inheritance import Incumbent, Inheritance, ValueCounts
+from nightgate_training.preparation.labels import Labels
 from nightgate_training.preparation.leaks import leak_notes
-from nightgate_training.preparation.roles import InheritedColumns, Roles, assign_roles
-from nightgate_training.preparation.scaling import fit_scaling
-from nightgate_training.preparation.scan import Scan, times
+from nightgate_training.preparation.roles import Roles, assign_roles, input_changes
+from nightgate_training.preparation.scan import Scan
 from nightgate_training.preparation.split import Split, plan_evaluation, plan_split
-from nightgate_training.preparation.spool import Spool, write_rows
+from nightgate_training.preparation.spool import Spool
+from nightgate_training.preparation.spooling import sort_into_parts, write_spool
+from nightgate_training.preparation.stability import count_values, stable_columns_if_moved
+from nightgate_training.preparation.timeline import time_range
 from nightgate_training.progress import counted, say
 from nightgate_training.tables import MISSING_SPELLINGS, Table
 
 SAMPLE_ROWS, SAMPLE_BYTES = 100_000, 64 << 20
-MAX_IDS = 2**24  # An id is stored as a float32, which holds whole numbers up to here.
 _MAX_LISTED = 30
 
 
 @dataclass(frozen=True)
-class Earlier:
-    """What the incumbent hands on."""
-
-    schema: Schema | None = None
-    inheritance: InheritedColumns = InheritedColumns()  # noqa: RUF009
-    features: Features | None = None  # For a warm start, whose weights assume the same scaling.
-
-
-@dataclass(frozen=True)
 class Prepared:
+    """Everything that training and the gate need from the table."""
+
     features: Features
     spool: Spool
+    backtest: Spool | None
     evidence: Evidence
-    inheritance: InheritedColumns
+    inheritance: Inheritance
+    # Whether the incumbent has learned rows that are held out tonight.
+    has_new_split: bool
 
 
 def prepare(
     table: Table,
     evaluation: Table | None,
     learning: Learning,
-    earlier: Earlier,
+    incumbent: Incumbent,
     *,
     workers: int,
     spool_file: int,
 ) -> Prepared:
-    roles = assign_roles(table, learning, earlier.schema, earlier.inheritance)
-    codes: dict[str, Codes] = defaultdict(Codes)
-    with _scanned(table, roles, codes, _earliest(table, roles, learning)) as scan:
-        if roles.is_classification:  # Before other rows can add a second class.
-            choose_classes(roles.labels[0].name, codes[roles.labels[0].name].names, ())
-        with (
-            _scanned(evaluation, roles, codes) if evaluation else contextlib.nullcontext() as other
-        ):
-            encoder = _Encoder(scan, other, earlier, learning, table.options.missing)
-            spool = encoder.spool(spool_file, workers)
-            evidence = encoder.evidence()
-    keys = tuple(column.name for column in roles.keys)
-    inheritance = InheritedColumns(keys, encoder.split.gate_share, roles.left_out)
-    return Prepared(encoder.features, spool, evidence, inheritance)
+    with contextlib.ExitStack() as files:
+        scan_file = files.enter_context(tempfile.TemporaryFile())
+        preparation = _Preparation(table, evaluation, learning, incumbent, scan_file)
+        if evaluation:
+            preparation.read_evaluation(evaluation, files.enter_context(tempfile.TemporaryFile()))
+        else:
+            preparation.settle_split()
+        return preparation.finish(spool_file, workers)
 
 
-@contextlib.contextmanager
-def _scanned(
-    table: Table, roles: Roles, codes: dict[str, Codes], earliest: float | None = None
-) -> Iterator[Scan]:
-    with tempfile.TemporaryFile() as file:
-        scan = Scan(roles, codes, file)
-        scan.read(table, earliest)
-        files = table.files[0] if len(table.files) == 1 else counted(len(table.files), "file")
-        say(f"Read {counted(scan.rows, 'row')} from {files}.")
-        for note in table.notes:
-            say(note)
-        for reason, count in scan.dropped.items():
-            say(f"Left out {counted(count, 'row')} {reason}.")
-        yield scan
-
-
-def _earliest(table: Table, roles: Roles, learning: Learning) -> float | None:
-    if not (roles.time and isinstance(learning.window, str)):
-        return None
-    if roles.time.kind != "date":
-        raise InputError(
-            f"--window {learning.window} needs dates in {roles.time.name!r}, which holds numbers. "
-            "Give the window as a number of files."
-        )
-    batches = (times(frame[roles.time.name]) for frame in table.batches([roles.time]))
-    latest = max(float(np.nan_to_num(batch, nan=-np.inf).max()) for batch in batches)
-    return latest - seconds_in(learning.window, "--window") + 1
-
-
-class _Encoder:
+class _Preparation:
     def __init__(
         self,
-        scan: Scan,
-        evaluation: Scan | None,
-        earlier: Earlier,
+        table: Table,
+        evaluation: Table | None,
         learning: Learning,
-        missing: tuple[str, ...],
+        incumbent: Incumbent,
+        file: IO[bytes],
     ) -> None:
-        self.scan, self.roles = scan, scan.roles
-        self._missing_words = (*MISSING_SPELLINGS, *missing)
-        self.schema, self._class_of_code = self._schema(earlier.schema)
-        self._categories = columns_of(self.schema, "category")
-        outputs = len(self.schema.output_columns)
-        sample = scan.sample(min(SAMPLE_ROWS, SAMPLE_BYTES // scan.record.itemsize))
-        if evaluation:
-            self.split = Split(0, 0, np.empty(0))
-            _, self._validation, self._gate = _parts(
-                evaluation, plan_evaluation(evaluation, outputs)
-            )
-        else:
-            self.split = plan_split(scan, sample, outputs, earlier.inheritance.gate_share)
-            trained, self._validation, self._gate = _parts(scan, self.split)
-            if not (trained and len(self._gate)):
-                say("There are too few rows to hold any out, so the gate sees the training rows.")
-                self.split, self._validation, self._gate = Split(0, 0, np.empty(0)), sample, sample
-        if not len(self._validation):
-            self._validation = self._gate
-        self._tally()
-        self.features = self._features(sample, earlier.features, learning)
-        self._describe(sample)
+        self._table, self._learning, self._incumbent, self._file = table, learning, incumbent, file
+        roles = assign_roles(table, learning, incumbent)
+        self._span = time_range([table, *filter(None, [evaluation])], roles.time, learning)
+        self._codes: dict[str, Codes] = defaultdict(Codes)
+        self._read(roles)
+        _report_reading(table, self._scan)
+        if roles.is_classification:  # This fails on one class, before other rows can add a second.
+            choose_classes(roles.labels[0].name, self._codes[roles.labels[0].name].names, ())
+        self._split, self._entities = Split(), Entities()
+        self._evaluation: Scan | None = None
+        self._value_counts: dict[str, ValueCounts] = {}
+        self._has_new_split = False
 
-    def _schema(self, earlier: Schema | None) -> tuple[Schema, Array]:
-        inputs, labels = self.roles.inputs, tuple(column.name for column in self.roles.labels)
-        if not self.roles.is_classification:
-            return Schema(inputs, "regression", labels), np.empty(0)
-        known = earlier.classes if earlier and earlier.labels == labels else ()
-        classes, places = choose_classes(labels[0], self.scan.codes[labels[0]].names, known)
-        if known and (new := classes[len(known) :]):
-            say(f"The classes differ from the incumbent's. New: {', '.join(map(repr, new))}.")
-        return Schema(inputs, "classification", labels, classes), places
+    def _read(self, roles: Roles) -> None:
+        scan = self._scan = Scan(roles, self._codes, self._file)
+        scan.read(self._table, self._span)
+        self._sample = scan.sample(min(SAMPLE_ROWS, SAMPLE_BYTES // scan.record.itemsize))
+        self._partial = {c.name for c in roles.inputs if self._table.files_without(c.name)}
+        # A column that only files before the window have is gone.
+        inputs = tuple(
+            column
+            for column in roles.inputs
+            if column.name not in self._partial
+            or not all(scan.is_missing(records, column).all() for _, records in scan.chunks())
+        )
+        scan.roles = dataclasses.replace(roles, inputs=inputs or roles.inputs)
 
-    def _training_chunks(self) -> Iterator[Array]:
-        for start, records in self.scan.chunks():
-            yield records[self.split.masks(start, records)[0]]
+    def read_evaluation(self, evaluation: Table, file: IO[bytes]) -> None:
+        roles = self._scan.roles
+        keys = tuple(column.name for column in roles.inputs)
+        roles = dataclasses.replace(roles, identifiers=(), keys=keys, is_grouped=False)
+        self._evaluation = Scan(roles, self._codes, file)
+        self._evaluation.read(evaluation, dataclasses.replace(self._span, earliest=-np.inf))
+        _report_reading(evaluation, self._evaluation)
 
-    def _labels(self, records: Array) -> Array:
-        labels = records["labels"]
-        return self._class_of_code[labels.astype(np.int64)] if self.schema.classes else labels
+    def settle_split(self) -> None:
+        """Looks for groups, and for a key that changes nightly. Either means a second reading."""
+        inherited, roles = self._incumbent.inheritance, self._scan.roles
+        if not (roles.is_grouped or self._learning.independent_rows):
+            self._entities = find_entities(self._scan, self._sample, self._sample["labels"][:, 0])
+            naming = {*self._entities.naming_inputs} - {*map(self._table.find, self._learning.type)}
+            if self._entities.group and len(naming) < len(roles.inputs):
+                self._read(roles.grouped_by(self._entities.group, sorted(naming)))
+        self._plan_split()
+        roles = self._scan.roles
+        stable = stable_columns_if_moved(self._value_counts, inherited.value_counts)
+        has_new_key = roles.keys != inherited.key_columns
+        if stable is not None and not has_new_key:
+            self._rekey(tuple(column.name for column in roles.inputs if column.name in stable))
+        self._has_new_split = bool(self._incumbent.schema) and (
+            has_new_key or stable is not None or self._split.gate_share > inherited.gate_share
+        )
 
-    def _tally(self) -> None:
-        """Exact counts of the training rows' categories, and facts about all rows' labels."""
-        scan, outputs = self.scan, len(self.schema.output_columns)
-        self._counts = [np.zeros(len(scan.codes[c.name].names), np.int64) for c in self._categories]
-        self._rows, total, sums, squares = 0, 0.0, np.zeros(outputs), np.zeros(outputs)
-        self._low, self._high = np.full(outputs, np.inf), np.full(outputs, -np.inf)
-        origin = None  # Squares about a typical label keep their precision.
-        for start, records in scan.chunks():
-            trains = self.split.masks(start, records)[0]
-            self._rows += int(trains.sum())
-            for counts, column in zip(self._counts, self._categories, strict=True):
-                codes = scan.cells(records, column)[trains, 0].astype(np.int64)
-                counts += np.bincount(codes, minlength=len(counts))
-            labels, weights = self._labels(records), records["weight"].astype(np.float64)
-            total += weights.sum()
-            if self.schema.classes:
-                sums += np.bincount(labels[:, 0], weights, outputs)
-                continue
-            origin = labels[0].astype(np.float64) if origin is None else origin
-            sums += weights @ (labels - origin)
-            squares += weights @ np.square(labels - origin)
-            self._low = np.minimum(self._low, labels.min(axis=0))
-            self._high = np.maximum(self._high, labels.max(axis=0))
-        self._mean_weight, means = total / scan.rows, sums / total
-        if origin is None:
-            self.facts = TableFacts(scan.rows, tuple(means.tolist()))
+    def _plan_split(self) -> None:
+        self._split = plan_split(self._scan, self._sample, self._incumbent.inheritance.gate_share)
+        self._value_counts = count_values(self._scan, self._sample, self._split)
+
+    def _rekey(self, stable: tuple[str, ...]) -> None:
+        roles, learning = self._scan.roles, self._learning
+        news = "The rows that are held out are not the incumbent's, since a key column has changed."
+        if roles.is_grouped or learning.id_column or not self._tells_rows_apart(stable):
+            say(f"{news} Name a column that stays the same for a row with --id-column.")
             return
-        for name, low, high in zip(self.schema.labels, self._low, self._high, strict=True):
-            if low == high:
-                raise InputError(f"Every row has the same {name!r}, {low:g}: nothing to learn.")
-        spreads = np.sqrt(np.maximum(squares / total - means**2, 0))
-        self.facts = TableFacts(
-            scan.rows, tuple((means + origin).tolist()), tuple(spreads.tolist())
+        say(f"{news} From now on the split is keyed by {_listed(stable)}.")
+        self._read(dataclasses.replace(roles, keys=stable))
+        self._plan_split()
+
+    def _tells_rows_apart(self, names: tuple[str, ...]) -> bool:
+        inputs = [column for column in self._scan.roles.inputs if column.name in names]
+        cells = [self._scan.cells(self._sample, column) for column in inputs]
+        distinct = len(np.unique(np.nan_to_num(np.hstack(cells)), axis=0)) if cells else 0
+        return distinct * 2 > len(self._sample)
+
+    def finish(self, spool_file: int, workers: int) -> Prepared:
+        scan, sample, split, incumbent = self._scan, self._sample, self._split, self._incumbent
+        returning = self._entities.returning
+        backtest = None if self._evaluation else choose_backtest(scan, sample, returning)
+        parts = sort_into_parts(scan, split, backtest)
+        is_learned = False
+        if other := self._evaluation:
+            held_out = sort_into_parts(other, plan_evaluation(other), None)
+            validation, gate = (scan.adopt(other, r) for r in (held_out.validation, held_out.gate))
+            parts = dataclasses.replace(parts, validation=validation, gate=gate)
+        elif not (parts.training_rows and len(parts.gate)):
+            say("There are too few rows to hold any out, so the gate sees the training rows.")
+            split, backtest, is_learned = Split(), None, True
+            parts = sort_into_parts(scan, split, None)
+            parts = dataclasses.replace(parts, validation=sample, gate=sample)
+        if not len(parts.validation):
+            parts = dataclasses.replace(parts, validation=parts.gate)
+
+        labels = Labels(scan, sample, incumbent.schema)
+        missing_words = (*MISSING_SPELLINGS, *self._table.options.missing)
+        encoder = Encoder(scan, sample, split, labels, self._learning, missing_words)
+        if incumbent.features and not self._has_new_split:
+            encoder.keep_units(incumbent.features, has_curves=self._learning.model == "auto")
+        spool, backtest_spool = write_spool(
+            spool_file,
+            scan,
+            split,
+            parts,
+            encoder,
+            backtest=backtest,
+            returning=returning,
+            workers=workers,
         )
+        shares = table_evidence.explained_shares(scan, sample, labels, self._partial)
+        self._describe(encoder.features, shares)
 
-    def _features(self, sample: Array, earlier: Features | None, learning: Learning) -> Features:
-        vocabularies: list[Vocabulary] = []
-        self._id_of_code = []
-        limit = min(learning.max_categories, MAX_IDS // (len(self._categories) or 1) - 1)
-        for column, counts in zip(self._categories, self._counts, strict=True):
-            names = self.scan.codes[column.name].names
-            kept = common_codes(names, counts, limit)
-            first = vocabularies[-1].end_id if vocabularies else 0
-            vocabularies.append(Vocabulary(first, tuple(names[code] for code in kept)))
-            self._id_of_code.append(ids := np.full(len(names), first, np.float32))
-            ids[kept] = first + 1 + np.arange(len(kept))
-        targets: tuple[Scaling, ...] = ()
-        if not self.schema.classes:
-            ranges = (self._low.tolist(), self._high.tolist())
-            targets = tuple(map(Scaling, *ranges, self.facts.label_means, self.facts.label_spreads))
-        features = Features(
-            self.schema,
-            self._scalings(sample),
-            tuple(vocabularies),
-            targets,
-            self.facts.label_means if self.schema.classes else (),
-            self._missing_words,
-            SYNONYMS,
-        )
-        if earlier and earlier.schema == self.schema:
-            return _with_earlier_scaling(features, earlier)
-        return features
-
-    def _scalings(self, sample: Array) -> tuple[Scaling, ...]:
-        numbers = self._numbers(sample).T
-        plain = len(numbers) - len(MIN_SPAN_DAYS) * len(columns_of(self.schema, "date"))
-        scalings = list(map(fit_scaling, numbers[:plain]))
-        for calendar in numbers[plain:].reshape(-1, len(MIN_SPAN_DAYS), len(sample)):
-            days = fit_scaling(calendar[0], extrapolates=False)
-            scalings.append(days)
-            for cells, span in zip(calendar[1:], MIN_SPAN_DAYS[1:], strict=True):
-                is_useful = days.high - days.low >= span
-                # An export's sines differ in the last bit, which knots that close would magnify.
-                rounded = cells[~np.isnan(cells) & is_useful].astype(np.float64).round(3)
-                scalings.append(fit_scaling(rounded.astype(np.float32)))
-        return tuple(scalings)
-
-    def _numbers(self, records: Array) -> Array:
-        parts = [self.scan.cells(records, c) for c in columns_of(self.schema, "number")]
-        for column in columns_of(self.schema, "date"):
-            days, seconds, day_of_month = self.scan.cells(records, column).T
-            parts += calendar_features(days, seconds, day_of_month, np)
-        return np.column_stack([np.empty((len(records), 0), np.float32), *parts])
-
-    def _encoded(self, records: Array) -> Array:
-        ids = [
-            id_of_code[self.scan.cells(records, column).astype(np.int64)]
-            for column, id_of_code in zip(self._categories, self._id_of_code, strict=True)
-        ]
-        targets = self._labels(records)
-        if scalings := self.features.targets:
-            centres, spreads = np.array([(s.centre, s.spread) for s in scalings]).T
-            targets = (targets - centres) / spreads
-        weights = records["weight"][:, None] / self._mean_weight
-        return np.hstack([self._numbers(records), *ids, targets, weights], dtype=np.float32)
-
-    def spool(self, file: int, workers: int) -> Spool:
-        if self._rows < workers:
-            raise InputError(f"{counted(self._rows, 'row')} cannot be shared by {workers} workers.")
-        held_out = len(self._validation), len(self._gate)
-        spool = Spool.sized(self.features.row_width, self._rows, *held_out, workers)
-        random, dealt = np.random.default_rng(0), 0
-        for records in self._training_chunks():
-            # Otherwise a pattern in the table, such as alternating labels, could match the deal.
-            spool.deal(
-                file, dealt, self._encoded(records).take(random.permutation(len(records)), 0)
+        evidence = self._evidence(labels, encoder.features, parts.gate, shares)
+        if backtest and backtest_spool:
+            scored = parts.backtest
+            own = Backtest(
+                backtest.description,
+                labels.true(scored),
+                self._weights(scored),
+                not backtest.unknown_column,
             )
-            dealt += len(records)
-        write_rows(file, spool.validation.start, self._encoded(self._validation))
-        write_rows(file, spool.gate.start, self._encoded(self._gate))
-        return spool
-
-    def evidence(self) -> Evidence:
-        labels, vocabularies = self._labels(self._gate), self.features.vocabularies
-        return Evidence(
-            self.schema,
-            self.facts,
-            self.scan.tensors(self._gate),
-            labels[:, 0] if self.schema.classes else labels.astype(np.float64),
-            self._gate["weight"].astype(np.float64) if self.roles.weight else None,
-            in_time_order=bool(self.roles.time),
-            vocabularies={
-                column.name: vocabulary.categories
-                for column, vocabulary in zip(self._categories, vocabularies, strict=True)
-            },
+            evidence = dataclasses.replace(evidence, backtest=own)
+        roles = scan.roles
+        groups = roles.keys if roles.is_grouped else ()
+        inheritance = Inheritance(
+            roles.keys, split.gate_share, roles.left_out, groups, self._value_counts
+        )
+        return Prepared(
+            encoder.features,
+            spool,
+            backtest_spool,
+            dataclasses.replace(evidence, is_learned=is_learned),
+            inheritance,
+            self._has_new_split,
         )
 
-    def _describe(self, sample: Array) -> None:
-        schema = self.schema
-        goal = f"one of {_listed(list(schema.classes))}" if schema.classes else "regression"
+    def _evidence(
+        self, labels: Labels, features: Features, gate: Array, shares: dict[str, float]
+    ) -> Evidence:
+        scan, incumbent, schema = self._scan, self._incumbent, labels.schema
+        is_grouped = scan.roles.is_grouped and not self._evaluation
+        number = incumbent.split_number + self._has_new_split
+        delay = self._learning.label_delay
+        are_final = delay is not None and plain_delay(delay) == 0
+        categories = zip(columns_of(schema, "category"), features.vocabularies, strict=True)
+        return Evidence(
+            schema,
+            msgspec.structs.replace(
+                labels.facts, revealing_columns=revealing_columns(shares, schema)
+            ),
+            scan.tensors(gate),
+            labels.true(gate),
+            self._weights(gate),
+            in_time_order=bool(self._evaluation and self._learning.time_column),
+            vocabularies={column.name: vocabulary.categories for column, vocabulary in categories},
+            groups=gate["key"] if is_grouped else None,
+            split=None
+            if self._evaluation
+            else SplitFacts(number, scan.roles.keys if is_grouped else ()),
+            sources=table_evidence.gather_sources(scan, self._table.files),
+            periods=table_evidence.gather_periods(
+                scan, self._sample, labels, incumbent.sources, are_final=are_final
+            ),
+            partial_columns=frozenset(self._partial),
+        )
+
+    def _weights(self, records: Array) -> Array | None:
+        return records["weight"].astype(np.float64) if self._scan.roles.weight else None
+
+    def _describe(self, features: Features, shares: dict[str, float]) -> None:
+        schema, roles, before = features.schema, self._scan.roles, self._incumbent.schema
+        goal = f"one of {_listed(schema.classes)}" if schema.classes else "regression"
         say(f"Predicting {', '.join(schema.labels)}: {goal}.")
-        sizes = (len(vocabulary.categories) for vocabulary in self.features.vocabularies)
+        categories = zip(columns_of(schema, "category"), features.vocabularies, strict=True)
         kinds = {
             "Numbers": [
                 c.name + (f"[{c.width}]" if c.width else "") for c in columns_of(schema, "number")
             ],
-            "Categories": [
-                f"{c.name} ({n:,})" for c, n in zip(self._categories, sizes, strict=True)
-            ],
+            "Categories": [f"{c.name} ({len(known.categories):,})" for c, known in categories],
             "Dates": [column.name for column in columns_of(schema, "date")],
         }
-        for kind, names in kinds.items():
-            if names:
-                say(f"{kind}: {_listed(names)}.")
-        cells = {c.name: self.scan.cells(sample, c)[:, 0] for c in schema.columns if not c.width}
-        leaks = leak_notes(cells, self._labels(sample)[:, 0], are_classes=bool(schema.classes))
-        for note in (*self.roles.notes, *leaks):
+        notes = [f"{kind}: {_listed(names)}." for kind, names in kinds.items() if names]
+        notes += [*roles.notes, *(input_changes(before.columns, schema.columns) if before else ())]
+        if roles.time and not self._learning.time_column:
+            notes.append(f"{roles.time.name!r} is taken to say when each row happened.")
+        if roles.is_grouped and not self._learning.group_column:
+            notes.append(
+                f"Rows with the same {_listed(roles.keys)} repeat one outcome, so each such group "
+                "stays on one side of the split (--independent-rows changes that)."
+            )
+        if returning := self._entities.returning:
+            notes.append(
+                f"Many rows share each {returning!r}, and the model learns them one by one. "
+                "If it is meant for new ones only, pass --group-column."
+            )
+        notes += leak_notes(shares, are_classes=bool(schema.classes))
+        for note in (*notes, *table_evidence.copy_notes(self._scan)):
             say(note)
 
 
-def _parts(scan: Scan, split: Split) -> tuple[int, Array, Array]:
-    """The number of training rows, the validation rows, and the gate's rows in time order."""
-    trained, validation, gate = 0, [], []
-    for start, records in scan.chunks():
-        masks = split.masks(start, records)
-        trained += int(masks[0].sum())
-        validation.append(records[masks[1]])
-        gate.append(records[masks[2]])
-    judged = np.concatenate(gate)
-    return trained, np.concatenate(validation), judged[np.argsort(judged["time"], kind="stable")]
+def _report_reading(table: Table, scan: Scan) -> None:
+    files = table.files[0] if len(table.files) == 1 else counted(len(table.files), "file")
+    say(f"Read {counted(scan.rows, 'row')} from {files}.")
+    for note in table.notes:
+        say(note)
+    for reason, count in scan.dropped.items():
+        say(f"Left out {counted(count, 'row')} {reason}.")
 
 
-def _with_earlier_scaling(features: Features, earlier: Features) -> Features:
-    """Keeps the units that the incumbent's weights were learned in, with tonight's limits."""
-
-    def merged(new: Scaling, old: Scaling) -> Scaling:
-        if old.low == old.high:  # It had no effect, so there is no unit to keep.
-            return msgspec.structs.replace(new, has_missing=old.has_missing)
-        return msgspec.structs.replace(old, low=new.low, high=new.high)
-
-    return msgspec.structs.replace(
-        features,
-        numbers=tuple(map(merged, features.numbers, earlier.numbers)),
-        targets=tuple(map(merged, features.targets, earlier.targets)),
-    )
-
-
-def _listed(names: list[str]) -> str:
-    shown = [name if name.isprintable() else repr(name) for name in names[:_MAX_LISTED]]
-    more = len(names) - len(shown)
+def _listed(names: Iterable[str]) -> str:
+    every = list(names)
+    shown = [name if name.isprintable() else repr(name) for name in every[:_MAX_LISTED]]
+    more = len(every) - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more else "")

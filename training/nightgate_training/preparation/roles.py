@@ -1,36 +1,36 @@
 """Decides what each column is for. A retrain keeps the incumbent's inputs and their types."""
 
+import dataclasses
 import keyword
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import polars as pl
-from msgspec import Struct
 
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.errors import InputError
 from nightgate_training.config.settings import Learning
+from nightgate_training.preparation.identifiers import Identifier, find_identifiers, first_cells
+from nightgate_training.preparation.inheritance import Incumbent
+from nightgate_training.preparation.timeline import guess_time_column
 from nightgate_training.tables import Table
+from nightgate_training.tables.inference import override
 
 MAX_NUMBERED_CLASSES = 10  # Whole numbers with more values than the ten digits are a quantity.
 
 
-class InheritedColumns(Struct, frozen=True):
-    """What a later night takes over from this one, besides the schema."""
-
-    key_columns: tuple[str, ...] = ()
-    gate_share: float = 1.0
-    left_out: tuple[str, ...] = ()
-
-
 @dataclass(frozen=True)
 class Roles:
+    """The part that each column plays in one job."""
+
     inputs: tuple[Column, ...]
-    labels: tuple[Column, ...]  # A category for classification.
+    labels: tuple[Column, ...]  # A label is a category for classification.
     time: Column | None
     weight: Column | None
-    keys: tuple[Column, ...]  # Their cells decide whether a row is held out.
+    identifiers: tuple[str, ...]  # Columns that are no input, and are read only to be hashed.
+    keys: tuple[str, ...]  # Inputs or identifiers, whose cells decide whether a row is held out.
+    is_grouped: bool  # Whether the keys name a group of rows, such as a customer.
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
 
@@ -40,25 +40,45 @@ class Roles:
 
     @property
     def columns(self) -> list[Column]:
-        """Each once."""
-        every = (*self.inputs, *self.labels, self.time, self.weight, *self.keys)
+        """Every column to read, each once."""
+        hashed = (Column(name, "category") for name in self.identifiers)
+        every = (*self.inputs, *self.labels, self.time, self.weight, *hashed)
         return list({column.name: column for column in every if column}.values())
 
+    def grouped_by(self, keys: Sequence[str], names_group: Collection[str]) -> "Roles":
+        """The inputs in `names_group` stop being inputs, since they say nothing of a new group."""
+        return dataclasses.replace(
+            self,
+            inputs=tuple(column for column in self.inputs if column.name not in names_group),
+            identifiers=(*self.identifiers, *(name for name in keys if name in names_group)),
+            keys=tuple(keys),
+            is_grouped=True,
+            left_out=(*self.left_out, *names_group),
+        )
 
-def assign_roles(
-    table: Table, learning: Learning, earlier: Schema | None, inherited: InheritedColumns
-) -> Roles:
-    """`earlier` is the incumbent's schema."""
+
+def assign_roles(table: Table, learning: Learning, incumbent: Incumbent) -> Roles:
     label_names = _label_names(table, learning.label)
-    time_name = learning.time_column and table.require(learning.time_column)
-    weight_name = learning.weight_column and table.require(learning.weight_column)
-    special = [name for name in (*label_names, time_name, weight_name) if name]
+    time_name, weight_name, id_name, group_name = (
+        name and table.require(name)
+        for name in (
+            learning.time_column,
+            learning.weight_column,
+            learning.id_column,
+            learning.group_column,
+        )
+    )
+    special = [n for n in (*label_names, time_name, weight_name, *{id_name, group_name}) if n]
     if twice := [name for name in special if special.count(name) > 1]:
-        raise InputError(f"{twice[0]!r} is named twice among labels, time and weight columns.")
-    ignored = {table.require(name) for name in learning.ignore} | {weight_name or label_names[0]}
+        raise InputError(
+            f"{twice[0]!r} is named twice among the label, time, weight, id and group columns."
+        )
     typed = {table.require(name): kind for name, kind in learning.type.items()}
+    no_input = (weight_name, id_name, None if group_name in typed else group_name)
+    ignored = {*map(table.require, learning.ignore), *filter(None, no_input)} - {*label_names}
 
-    # By the table's spelling. The incumbent's own spelling is what callers use.
+    # The keys are the table's spellings, and the columns have the incumbent's, which callers use.
+    earlier = incumbent.schema
     known = {table.find(c.name): c for c in (earlier.columns if earlier else ())}
     kept = {
         name: column
@@ -66,11 +86,15 @@ def assign_roles(
         if name and name not in (*ignored, *label_names)
         if typed.get(name, column.kind) == column.kind
     }
-    still_out = {table.find(name) for name in inherited.left_out} - {*typed, *kept, *label_names}
-    unwanted = {name for name in ignored | still_out if name}
+    still_out = [
+        name
+        for name in map(table.find, incumbent.inheritance.left_out)
+        if name and name not in (*typed, *kept, *label_names, *ignored)
+        if not (learning.independent_rows and name in incumbent.inheritance.group_columns)
+    ]
     found = table.infer(
         labels=label_names,
-        ignore=unwanted,
+        ignore={*ignored, *still_out},
         overrides={name: column.kind for name, column in kept.items()} | typed,
     )
     is_new_width = {c.name for c in found.columns if c.width and c != kept.get(c.name, c)}
@@ -79,19 +103,58 @@ def assign_roles(
     if not inputs:
         raise InputError(f"{table.files[0]} has no column to learn from besides the label.")
     by_name = {table.require(column.name): column for column in inputs}
-    notes = [*found.notes, *(_changes(earlier.columns, inputs) if earlier else ())]
-    notes += _python_name_notes([column.name for column in inputs])
+    notes = [
+        f"Left out {name!r}, as the incumbent did ({override(name, 'KIND')} makes it an input)."
+        for name in still_out
+    ]
+    notes += [*found.notes, *_python_name_notes([column.name for column in inputs])]
     labels = _label_columns(table, found.labels, learning, earlier, notes)
-    keys = [by_name[n] for name in inherited.key_columns if (n := table.find(name)) in by_name]
+
+    unused = [n for n in table.names if n not in (*by_name, *label_names, time_name, weight_name)]
+    identifiers = find_identifiers(table, unused)
+    keys, is_grouped = _keys(table, learning, incumbent, by_name, unused, identifiers)
     return Roles(
         inputs,
         labels,
-        _time_column(table, time_name, by_name, learning) if time_name else None,
+        _time_column(table, time_name, by_name, learning)
+        if time_name
+        else guess_time_column(inputs),
         Column(weight_name, "number") if weight_name else None,
-        tuple(keys or inputs),
-        tuple(n for n in table.names if n not in (*by_name, *label_names, *ignored)),
+        tuple(dict.fromkeys([*(i.name for i in identifiers), *(k for k in keys if k in unused)])),
+        tuple(by_name[key].name if key in by_name else key for key in keys),
+        is_grouped,
+        # A column that is only empty tonight is not remembered, so it returns when it has values.
+        tuple(name for name in unused if name not in ignored and len(first_cells(table, name))),
         tuple(notes),
     )
+
+
+def _keys(
+    table: Table,
+    learning: Learning,
+    incumbent: Incumbent,
+    inputs: Collection[str],
+    unused: Collection[str],
+    identifiers: Sequence[Identifier],
+) -> tuple[list[str], bool]:
+    """The columns that key the split, as the table spells them, and whether they name a group."""
+    inherited, before = incumbent.inheritance, incumbent.schema
+    if learning.group_column:
+        return [table.require(learning.group_column)], True
+    former_inputs = {column.name for column in before.columns} if before else set()
+    usable = [
+        found
+        for name in inherited.key_columns
+        if (found := table.find(name))
+        if found in inputs or (found in unused and name not in former_inputs)
+    ]
+    if inherited.group_columns:
+        if not learning.independent_rows and len(usable) == len(inherited.group_columns):
+            return usable, True
+        usable = []
+    if learning.id_column:
+        return [table.require(learning.id_column)], False
+    return usable or [i.name for i in identifiers if i.names_rows][:1] or list(inputs), False
 
 
 def _label_names(table: Table, given: Sequence[str]) -> list[str]:
@@ -99,7 +162,7 @@ def _label_names(table: Table, given: Sequence[str]) -> list[str]:
     return [table.require(name.strip()) for names in parts for name in names]
 
 
-def _changes(before: Sequence[Column], now: Sequence[Column]) -> list[str]:
+def input_changes(before: Sequence[Column], now: Sequence[Column]) -> list[str]:
     old, new = ({column.name: column for column in columns} for columns in (before, now))
     changes = [f"{name!r} is gone" for name in old if name not in new]
     changes += [f"{name!r} is new" for name in new if name not in old]
@@ -157,7 +220,10 @@ def _label_columns(
 
 
 def _levels(table: Table, label: Column) -> int:
-    """Zero for a quantity. A sorted table shows its last class only at the end."""
+    """The number of classes in a label of numbers, or zero if it is a quantity.
+
+    This reads the whole table, because a sorted one shows its last class only at the end.
+    """
     seen = pl.Series(dtype=pl.Float64)
     for frame in table.batches([label]):
         seen = pl.concat([seen, frame[label.name].drop_nulls().unique()]).unique()

@@ -12,17 +12,22 @@ from nightgate_core.data.tensors import Array, Tensors, strings
 from nightgate_core.errors import InputError
 from nightgate_training.features.dates import SECONDS_A_DAY
 from nightgate_training.preparation.categories import Codes
+from nightgate_training.preparation.hashing import hash_texts, mix, number_bits
 from nightgate_training.preparation.roles import Roles
+from nightgate_training.preparation.timeline import TimeRange, moments, times
 from nightgate_training.tables import Table
 from nightgate_training.tables.arrays import to_array
 
+UNFINISHED = "younger than --label-delay"  # A reason for dropping a row.
 _CHUNK_BYTES = 16 << 20
 
 
 class Scan:
-    """A record has a float32 field for each input, `labels`, `weight`, `key` and `time`.
+    """A table's usable rows, as fixed-size records in a temporary file.
 
-    A category is its code. A date is its day, its second within that day, and its day of the month.
+    Each input is a float32 field. A category is stored as its code, and a date as its day, its
+    second within that day, and its day of the month. `key` is the hash that decides whether the row
+    is held out, and `row` is a hash of all its inputs. A missing `time` is minus infinity.
     """
 
     def __init__(self, roles: Roles, codes: Mapping[str, Codes], file: IO[bytes]) -> None:
@@ -30,9 +35,12 @@ class Scan:
         self.rows = 0
         self.dropped: Counter[str] = Counter()
         self._fields = {column.name: f"input {i}" for i, column in enumerate(roles.inputs)}
+        self._fields |= {name: f"identifier {i}" for i, name in enumerate(roles.identifiers)}
         self.record = np.dtype(
             [
                 ("key", np.uint64),
+                ("row", np.uint64),
+                *((self._fields[name], np.uint64) for name in roles.identifiers),
                 ("time", np.float64),
                 *((self._fields[c.name], np.float32, (_width(c),)) for c in roles.inputs),
                 ("labels", np.float32, (len(roles.labels),)),
@@ -40,9 +48,10 @@ class Scan:
             ]
         )
 
-    def read(self, table: Table, earliest: float | None = None) -> None:
+    def read(self, table: Table, span: TimeRange) -> None:
+        self._file.seek(0)
         for frame in table.batches(self.roles.columns):
-            if len(frame := self._usable(frame, earliest)):
+            if len(frame := self._usable(frame, span)):
                 self._file.write(self._records(frame).view(np.uint8).data)
                 self.rows += len(frame)
         if not self.rows:
@@ -50,20 +59,40 @@ class Scan:
             raise InputError(f"{table.files[0]} has no row to use ({reasons or 'it is empty'}).")
 
     def chunks(self) -> Iterator[tuple[int, Array]]:
-        """Each with the place of its first row."""
+        """Runs of records, each with the place of its first row."""
         self._file.seek(0)
         size = max(_CHUNK_BYTES // self.record.itemsize, 1)
         for start in range(0, self.rows, size):
             yield start, np.frombuffer(self._file.read(size * self.record.itemsize), self.record)
 
     def sample(self, rows: int) -> Array:
-        """About this many, from all over the table."""
+        """About this many records, from all over the table and in its order."""
         random, share = np.random.default_rng(0), rows / self.rows
         return np.concatenate([c[random.random(len(c)) < share] for _, c in self.chunks()])
 
     def cells(self, records: Array, column: Column) -> Array:
-        """As [rows, width]."""
+        """An input's cells, as [rows, width]."""
         return records[self._fields[column.name]]
+
+    def adopt(self, other: "Scan", records: Array) -> Array:
+        """Another scan's records in this one's layout. The two must have the same inputs."""
+        adopted = np.zeros(len(records), self.record)
+        for column in self.roles.inputs:
+            adopted[self._fields[column.name]] = other.cells(records, column)
+        for name in ("key", "row", "time", "labels", "weight"):
+            adopted[name] = records[name]
+        return adopted
+
+    def identifier(self, records: Array, name: str) -> Array:
+        """The hashes of an identifier's cells."""
+        return records[self._fields[name]]
+
+    def is_missing(self, records: Array, column: Column) -> Array:
+        cells = self.cells(records, column)[:, 0]
+        if column.kind != "category":
+            return np.asarray(np.isnan(cells))
+        names = self.codes[column.name].names
+        return np.asarray(cells == (names.index("") if "" in names else -1))
 
     def tensors(self, records: Array) -> Tensors:
         """The inputs as a caller would send them."""
@@ -79,7 +108,7 @@ class Scan:
             tensors[column.name] = values
         return tensors
 
-    def _usable(self, frame: pl.DataFrame, earliest: float | None) -> pl.DataFrame:
+    def _usable(self, frame: pl.DataFrame, span: TimeRange) -> pl.DataFrame:
         def keep(wanted: pl.Series, reason: str) -> pl.DataFrame:
             if wanted.all():
                 return frame
@@ -87,6 +116,11 @@ class Scan:
             return frame.filter(wanted)
 
         roles = self.roles
+        if roles.time and span.earliest > -np.inf:
+            when = times(frame[roles.time.name])
+            frame = keep(pl.Series(when >= span.earliest), "before the window")
+        if roles.time and span.latest < np.inf:
+            frame = keep(pl.Series(~(times(frame[roles.time.name]) > span.latest)), UNFINISHED)
         for column in filter(None, (*roles.labels, roles.weight)):
             frame = keep(frame[column.name].is_not_null(), f"with no {column.name!r}")
         if roles.weight:
@@ -97,8 +131,6 @@ class Scan:
                     "A weight cannot be negative."
                 )
             frame = keep(weights > 0, "with a weight of zero")
-        if roles.time and earliest is not None:
-            frame = keep(pl.Series(times(frame[roles.time.name]) >= earliest), "before the window")
         return frame
 
     def _records(self, frame: pl.DataFrame) -> Array:
@@ -107,11 +139,16 @@ class Scan:
         for column in roles.inputs:
             cells, hashes[column.name] = self._cells(frame[column.name], column)
             records[self._fields[column.name]] = cells
-        keys = np.zeros(len(frame), np.uint64)
-        for column in roles.keys:
-            for part in hashes[column.name].T:
-                keys = mix(keys ^ part)
-        records["key"] = keys
+        names = tuple(hashes)
+        records["key"] = records["row"] = _combined([hashes[name] for name in names])
+        for name in roles.identifiers:
+            records[self._fields[name]] = hash_texts(frame[name])
+            hashes[name] = records[self._fields[name]][:, None]
+        if roles.keys != names:
+            keys = _combined([hashes[name] for name in roles.keys])
+            # Rows that lack a key have nothing in common, so each is placed by its own inputs.
+            has_key = np.any([frame[name].is_not_null().to_numpy() for name in roles.keys], axis=0)
+            records["key"] = np.where(has_key, keys, records["row"])
         records["labels"] = np.hstack([self._cells(frame[c.name], c)[0] for c in roles.labels])
         records["weight"] = frame[roles.weight.name].to_numpy() if roles.weight else 1
         if roles.time:
@@ -124,43 +161,28 @@ class Scan:
             codes, hashes = self.codes[column.name].encode(values)
             return codes[:, None], hashes[:, None]
         if column.kind == "date":
-            moments = _moments(values)
-            days, seconds = np.divmod(times(moments), SECONDS_A_DAY)
-            cells = np.column_stack([days, seconds, moments.dt.day().to_numpy()]).astype(np.float32)
+            when = moments(values)
+            days, seconds = np.divmod(times(when), SECONDS_A_DAY)
+            cells = np.column_stack([days, seconds, when.dt.day().to_numpy()]).astype(np.float32)
         else:
             cells = to_array(values).reshape(len(values), -1)
-        # Adding zero gives -0.0 the bits of 0.0. NaN has many patterns of bits.
-        return cells, np.where(np.isnan(cells), np.float32("inf"), cells + 0).view(np.uint32)
+        return cells, number_bits(cells)
 
 
-def times(values: pl.Series) -> Array:
-    """Numbers as they are, and dates as seconds. NaN where missing."""
-    if values.dtype == pl.String:
-        values = _moments(values)
-    if values.dtype == pl.Datetime:
-        values = values.dt.epoch("s")
-    return values.cast(pl.Float64).to_numpy()
-
-
-def mix(numbers: Array) -> Array:
-    """SplitMix64: any change to a number changes about half of its bits."""
-    numbers = numbers + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        numbers ^= numbers >> np.uint64(shift)
-        numbers *= np.uint64(factor)
-    numbers ^= numbers >> np.uint64(31)
-    return numbers
+def _combined(hashes: list[Array]) -> Array:
+    """One hash for each row, from several arrays of [rows, width]."""
+    combined = np.zeros(len(hashes[0]), np.uint64)
+    for columns in hashes:
+        for part in columns.T:
+            combined = mix(combined ^ part)
+    return combined
 
 
 def _width(column: Column) -> int:
     return 3 if column.kind == "date" else column.width or 1
 
 
-def _moments(dates: pl.Series) -> pl.Series:
-    return (dates + "T00:00:00").str.head(19).str.to_datetime("%Y-%m-%dT%H:%M:%S")
-
-
 def _spelled_dates(cells: Array) -> Array:
     seconds = cells[:, 0].astype(np.float64) * SECONDS_A_DAY + cells[:, 1]
-    moments = pl.from_epoch(pl.Series(seconds, nan_to_null=True).cast(pl.Int64), "s")
-    return to_array(moments.dt.strftime("%Y-%m-%dT%H:%M:%S").str.strip_suffix("T00:00:00"))
+    when = pl.from_epoch(pl.Series(seconds, nan_to_null=True).cast(pl.Int64), "s")
+    return to_array(when.dt.strftime("%Y-%m-%dT%H:%M:%S").str.strip_suffix("T00:00:00"))

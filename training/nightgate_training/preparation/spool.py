@@ -1,4 +1,4 @@
-"""Encoded rows in a temporary file, so that a table need not fit in memory.
+"""Keeps encoded rows in a temporary file, the spool, so that a table need not fit in memory.
 
 Training rows are dealt into piles like cards. Each pile is then a fair sample of the whole table,
 however that was sorted, and is small enough to shuffle in memory.
@@ -17,12 +17,17 @@ PILE_BYTES = 32 << 20
 
 
 class Segment(Struct, frozen=True):
+    """A run of rows in the spool."""
+
     start: int  # In rows.
     rows: int
 
 
 class Spool(Struct, frozen=True):
-    """Says where rows are. The file has no name, so that a killed run leaves nothing behind."""
+    """Says where the training, validation and gate rows are in the spool's file.
+
+    The file has no name, so that a killed run leaves nothing behind. Methods take its descriptor.
+    """
 
     width: int
     piles: tuple[Segment, ...]
@@ -38,7 +43,13 @@ class Spool(Struct, frozen=True):
 
     @property
     def training_rows(self) -> int:
-        return self.validation.start
+        return sum(pile.rows for pile in self.piles)
+
+    def shortened(self, training: int, validation: int, gate: Segment) -> "Spool":
+        """A view of only the training rows that were dealt first, and the first validation rows."""
+        count = len(self.piles)
+        piles = (Segment(p.start, len(range(i, training, count))) for i, p in enumerate(self.piles))
+        return Spool(self.width, tuple(piles), Segment(self.validation.start, validation), gate)
 
     def share(self, worker: int, workers: int) -> tuple[Segment, ...]:
         return self.piles[worker::workers]
@@ -48,7 +59,7 @@ class Spool(Struct, frozen=True):
         return np.frombuffer(content, np.float32).reshape(segment.rows, self.width)
 
     def deal(self, file: int, dealt: int, rows: Array) -> None:
-        """`dealt` is the number of rows that came before these."""
+        """Writes rows to the piles in turn. `dealt` is the number of rows before these."""
         count = len(self.piles)
         for turn in range(min(count, len(rows))):
             place, pile = divmod(dealt + turn, count)
@@ -64,7 +75,10 @@ def write_rows(file: int, start: int, rows: Array) -> None:
 
 
 class RowStream:
-    """One worker's share without end, in a new order each pass. It can be read from any place."""
+    """One worker's training rows as an endless stream, shuffled anew for each pass.
+
+    It can be read from any place, which lets a run resume.
+    """
 
     def __init__(self, spool: Spool, file: int, worker: int, workers: int, seed: int) -> None:
         self._spool, self._file, self._seed = spool, file, (seed, worker)

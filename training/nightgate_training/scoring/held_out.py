@@ -13,7 +13,7 @@ from nightgate_core.data.spelling import plain_spelling
 from nightgate_core.data.tensors import Array
 from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
-from nightgate_core.publishing.assessment import Evidence
+from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_core.runtime.scoring import main_output
 from nightgate_core.versions.manifest import TableFacts
