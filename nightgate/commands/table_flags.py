@@ -18,7 +18,7 @@ def add_read_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-lines", type=int, metavar="N", help="the number of lines above the header")
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
     add("--missing", action="append", metavar="WORD", help="another spelling of a missing value")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first)")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first table)")
     add(
         "--skip-bad-rows",
         action="store_true",

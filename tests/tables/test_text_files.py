@@ -77,6 +77,8 @@ FORMS = {
     "French thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1\u202f234"),
     "dollars": CLEAN.replace("1234.5", '"$1,234.50"').replace("-7.25", "($7.25)"),
     "euros": CLEAN.replace(",", ";").replace("1234.5", "1.234,50 €").replace("7.25", "€7,25"),
+    "brackets": CLEAN.replace("-7.25", "(7.25)"),
+    "sign last": CLEAN.replace("-7.25", "7.25-"),
     "minus sign": CLEAN.replace("-7", "\u22127"),
     "exponent": CLEAN.replace("1234.5", "1.2345E+03"),
     "day first": with_dates("31/01/2024", "01/02/2024", "05/12/2024"),
@@ -136,6 +138,11 @@ def test_an_unclear_number_is_not_guessed(write, read):
         read(path)
     assert read(path, decimal=",")["a"] == [1.234, 2.5]
     assert read(path, decimal=".")["a"] == [1234, 2500]
+
+
+def test_points_group_thousands_where_other_columns_have_decimal_commas(write, read):
+    assert read(write('a,b\n1.234,"2,5"\n7,1\n'))["a"] == [1234, 7]
+    assert read(write("a,b\n1.234,2.5\n7,1\n"))["a"] == [1.234, 7]
 
 
 def test_an_unclear_date_is_not_guessed_unless_another_file_settles_it(write, read):

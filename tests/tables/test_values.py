@@ -67,6 +67,7 @@ def test_days_written_as_digits(column, name, suffix):
         ("account", [1_700_000_000 + row * 7 % 40 for row in range(300)], "number"),
         ("order_id", [int(m.timestamp()) for m in MOMENTS], "category"),
         ("assets", [*(row * 7919 * 10**6 for row in range(300)), 10**15 + 1], "number"),
+        ("area", [f"({212 + row % 9})" for row in range(300)], "category"),
         ("card", [4 * 10**15 + row % 7 for row in range(300)], "category"),
     ],
 )
@@ -166,6 +167,7 @@ def test_text_in_another_encoding_is_located(write, read, line):
         "How old are you?,Your height,Do you agree?\n",
         'Age,Height,Agree\n"{""ImportId"":""Q1""}","{""ImportId"":""Q2""}","{""ImportId"":""Q3""}"\n',
         "years,cm,\n",
+        "%,$,\n",
         ",Open-Ended Response,Response\n",
     ],
 )

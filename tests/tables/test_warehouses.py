@@ -200,6 +200,16 @@ def test_a_workbook(workbook, read):
     assert "and not 'Other'. --sheet picks another" in open_table([workbook]).notes[0]
 
 
+def test_a_workbook_with_a_cover_page_and_numbers_typed_as_text(tmp_path, read):
+    book = openpyxl.Workbook()
+    book.active.append(["Exported today"])
+    sheet = book.create_sheet("Data")
+    for row in (["a", "b"], ["1.234", "2,5"], ["7", 1.125]):
+        sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx") == {"a": [1234, 7], "b": [2.5, 1.125]}
+
+
 def test_a_workbooks_faults_are_located(workbook, write, read):
     with pytest.raises(InputError, match=r"t\.xlsx, row 4, column 'x'"):
         read(workbook, columns=X, sheet="Other")

@@ -31,10 +31,11 @@ def explain_unreadable(column: Column, faulty: pl.Series, rows: int, *, may_rety
         advice.append(f"If the column holds {held}, pass {override(column.name, kind)}.")
     if _may_stand_for_missing(value, text):
         advice.append(f"If it means a missing value, pass --missing={shlex.quote(value)}.")
-    return " ".join([*advice, "Otherwise correct it.", skip_advice(len(faulty), rows)])
+    advice.append("Otherwise correct it." if len(advice) > 1 else "Correct it.")
+    return " ".join([*advice, skip_advice(len(faulty), rows)])
 
 
 def _may_stand_for_missing(value: str, faulty: pl.Series) -> bool:
-    """Text with digits, or one of many different words, is data."""
-    is_word = value.isprintable() and not any(map(str.isdecimal, value))
+    """Text with digits, or one of many different words, is data. `#DIV/0!` is not."""
+    is_word = value.isprintable() and (value.endswith("!") or not any(map(str.isdecimal, value)))
     return is_word and len(value) <= _MAX_WORD_LENGTH and faulty.n_unique() <= MAX_STRAY_WORDS

@@ -65,7 +65,10 @@ def written_numbers(text: pl.Series, mark: str) -> pl.Series:
     text = text.str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
     text = text.str.to_lowercase().replace(_TRUTHS)
     text = text.str.replace(rf"^([-+(]?){CURRENCY} ?| ?{CURRENCY}$", "${1}")
-    text = text.str.replace(r"^\((\d[\d,]*\.\d\d)\)$", "-${1}")  # As accountants write a loss.
+    # Accountants write a loss in brackets, or with the sign last. `2-` alone may be a grade, and a
+    # column with nothing but `(212)` holds codes.
+    bracketed = r"\d[\d.,' ]*" if not text.str.starts_with("(").all() else r"\d[\d.,' ]*[.,]\d+"
+    text = text.str.replace(rf"^\(({bracketed})\)$|^(\d[\d.,' ]*[.,]\d+)-$", "-${1}${2}")
     group = f"[{_OTHER_MARK[mark]} '\u2019]"
     # In India, groups above the first thousand have two digits.
     grouped = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"

@@ -161,13 +161,18 @@ def _extra_headers(body: Sequence[_Row], options: ReadOptions) -> Sequence[_Row]
             if cell in below:
                 return False
             if holds_values:
-                misfits += bool(_QUESTION.fullmatch(cell)) + any(map(str.isalpha, cell))
+                misfits += bool(_QUESTION.fullmatch(cell)) + _is_word(cell)
             else:  # SurveyMonkey writes this word under each closed question.
                 is_question = _QUESTION.fullmatch(cell) and not any(map(_QUESTION.fullmatch, below))
                 misfits += bool(is_question) or cell == "Response"
         return not row.values and misfits >= 2
 
     return list(itertools.takewhile(is_header, body[:_MAX_EXTRA_HEADERS]))
+
+
+def _is_word(cell: str) -> bool:
+    """A word or a sign such as `%`, and not a number written in some other way."""
+    return any(map(str.isalpha, cell)) or not any(map(str.isdecimal, cell))
 
 
 def _is_indexed(row: _Row, reach: int) -> bool:

@@ -15,6 +15,7 @@ from nightgate_training.tables.advice import explain_unreadable
 from nightgate_training.tables.source import PLACE, Source, shown
 
 _VOTING_ROWS = 2000  # The first rows of a file, which are searched for its decimal mark.
+_GROUPED_WITH_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$"
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class FileReader:
     def _numbers(self, raw: pl.Series, places: pl.Series) -> Typed:
         options, is_text = self.source.options, raw.dtype == pl.String
         numbers = cells.plain_numbers(raw)
-        is_suspect = is_text and self.source.may_group_with_points and not options.decimal
+        is_suspect = is_text and not options.decimal and self._may_group_with_points(raw)
         if not (is_suspect or (is_text and options.decimal == ",")):
             if numbers.null_count() == raw.null_count():
                 return Typed(numbers)
@@ -134,6 +135,15 @@ class FileReader:
         else:
             numbers = self._numbers_under_either_mark(text, places)
         return Typed(numbers, numbers.is_null() & text.is_not_null())
+
+    def _may_group_with_points(self, text: pl.Series) -> bool:
+        """Whether `1.234` in this column may be a thousand and more, by what the file shows."""
+        if self.source.may_group_with_points:
+            return True
+        head = text.head(_VOTING_ROWS)
+        dotted = head.filter(head.str.contains(".", literal=True))
+        looks_grouped = len(dotted) and dotted.str.contains(_GROUPED_WITH_POINTS).all()
+        return bool(looks_grouped) and sum(self._decimal_votes.values()) < 0
 
     def _decimal_mark(self, name: str, text: pl.Series) -> str | None:
         """What the head of the column shows, or else these cells, or else the other columns."""

@@ -74,6 +74,7 @@ class Table:
             + (f"Did you mean {shown(close[0])}? " if close else "")
             + f"Its columns are {listed(self.names)}."
             + (" If that is several names, set --delimiter." if len(self.names) == 1 else "")
+            + "".join(f" {note}" for note in self._sources[0].notes)
         )
 
     def add_missing_words(self, words: Sequence[str]) -> None:
