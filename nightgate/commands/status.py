@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nightgate_core.versions.history import History
 
 _LISTED_VERSIONS = 10
+_LISTED_CLASSES = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,4 +63,9 @@ def _lines(history: "History") -> list[str]:
             lines.append(f"{'':{width + 7}}{entry.reason}")
     if history.older_versions:
         lines.append(f"{history.older_versions} older ones are listed with --all.")
+    for entry in history.versions:
+        if entry.version == history.live_version and entry.classes:
+            names = ", ".join(map(repr, entry.classes[:_LISTED_CLASSES]))
+            rest = ", and more that --json lists" if entry.classes[_LISTED_CLASSES:] else ""
+            lines += ["", f"Version {entry.version} gives probabilities for {names}{rest}."]
     return lines

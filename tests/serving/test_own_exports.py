@@ -26,8 +26,13 @@ def train(base, *ignored):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def base(tmp_path_factory):
     train(base := tmp_path_factory.mktemp("own") / "churn")
+    return base
+
+
+@pytest.fixture(scope="module")
+def server(base):
     with Server(base) as server:
         yield server
 
@@ -50,7 +55,10 @@ def test_null_is_a_missing_value_as_over_grpc(server):
     assert score(server, months=None) != score(server, months=0)
 
 
-def test_callers_can_tell_which_probability_is_which(server):
+def test_callers_can_tell_which_probability_is_which(base, server):
+    assert "gives probabilities for 'no', 'yes'." in nightgate("status", base).stdout
+    status = json.loads(nightgate("status", base, "--json").stdout)
+    assert status["versions"][0]["classes"] == ["no", "yes"]
     assert server.get("/v1/models/churn/metadata").json()["metadata"]["classes"] == ["no", "yes"]
     for address in (server.url, f"grpc://{server.grpc_address}"):
         with Client(address) as client:

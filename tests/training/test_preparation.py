@@ -225,3 +225,32 @@ def test_evaluation_data_replaces_the_split(prepared):
 def test_a_table_that_cannot_be_learned_is_explained(prepared, frame, settings, message):
     with pytest.raises(InputError, match=message):
         prepared(frame, **settings)
+
+
+def test_spellings_of_one_category_or_class_are_learned_as_one(prepared):
+    def cycled(*values):
+        return np.resize(values, len(CHURN))
+
+    result = prepared(
+        CHURN.with_columns(
+            plan=cycled("OSLO", "Oslo", "Oslo", "aa", "Aa", "7", "7", "7.0"),
+            flag=cycled("True", "True", "t", "1", "False", "False", "0"),
+            churned=cycled(
+                "EU", "NA", "US", "Other", "Other", "OTHER", "EU", "US", "NA", "CA", "CA"
+            ),
+        )
+    )
+    found = [set(vocabulary.categories) for vocabulary in result.features.vocabularies]
+    assert found == [{"Oslo", "aa", "Aa", "7"}, {"True", "False"}]
+    assert result.features.schema.classes == ("CA", "EU", "NA", "Other", "US")
+
+
+def test_a_retrain_takes_up_the_tables_zone_and_keeps_it_through_a_season(prepared):
+    def night(*times, after=None):
+        result = prepared(CHURN.with_columns(born=np.resize(times, len(CHURN))), after=after)
+        return result, result.features.schema.columns[-1].zone
+
+    first, no_zone = night("2024-01-05 09:30", "2024-07-05 09:30")
+    second, zone = night("2024-01-05 09:30+01:00", "2024-07-05 09:30+02:00", after=first)
+    _, summer = night("2024-07-04 09:30+02:00", "2024-07-05 09:30+02:00", after=second)
+    assert (no_zone, zone, summer) == (None, "Europe/Berlin", "Europe/Berlin")

@@ -67,6 +67,7 @@ class HistoryEntry(Struct, frozen=True):
     reason: str
     findings: tuple[Finding, ...] = ()
     metrics: dict[str, float | None] = {}
+    classes: tuple[str, ...] = ()  # In the order of the model's probabilities.
 
 
 class History(Struct, frozen=True):
@@ -128,8 +129,9 @@ def _entry(current: CurrentVersions, number: int, live: int | None) -> HistoryEn
         found = Judgement("held", server.held[number])
     if number in (live, *server.selection.named):
         found = as_served(found)
+    classes = stored.schema.classes if stored.schema else ()
     details = (found.status, found.reason, found.findings, stored.metrics)
-    return HistoryEntry(number, stored.is_published, stored.created, *details)
+    return HistoryEntry(number, stored.is_published, stored.created, *details, classes)
 
 
 def headline(live: int | None, pinned: int | None, newest: tuple[int, VersionStatus] | None) -> str:

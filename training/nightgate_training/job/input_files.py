@@ -20,8 +20,9 @@ class InputFiles:
 
     def __init__(self, settings: Settings) -> None:
         running, self._settings = settings.running, settings
-        self.files = _in_window(find_files(running.data), settings.learning)
-        self.evaluation_files = find_files(running.eval_data) if running.eval_data else ()
+        self.files = _in_window(find_files(running.data, settings.reading), settings.learning)
+        others = running.eval_data
+        self.evaluation_files = find_files(others, settings.reading) if others else ()
         self._stamps = {file: _stamp(file) for file in (*self.files, *self.evaluation_files)}
 
     def require_fresh(self) -> None:

@@ -15,7 +15,6 @@ from nightgate_core.errors import InputError
 MAX_TRACKED = 1_000_000  # Bounds memory. A category that first appears after these is rare.
 MAX_CLASSES = 1000
 UNTRACKED = "\ufffd"  # Stands for all such categories, and has code 0.
-SYNONYMS: tuple[tuple[str, ...], ...] = ()
 
 
 class Codes:

@@ -7,7 +7,7 @@ from nightgate_core.data.tensors import Array
 from nightgate_training.config.settings import Learning
 from nightgate_training.features.dates import MIN_SPAN_DAYS, calendar_features
 from nightgate_training.features.encoding import Features, Scaling, Vocabulary, columns_of
-from nightgate_training.preparation.categories import SYNONYMS, common_codes
+from nightgate_training.preparation.categories import common_codes
 from nightgate_training.preparation.labels import Labels
 from nightgate_training.preparation.scaling import fit_scaling
 from nightgate_training.preparation.scan import Scan
@@ -39,7 +39,6 @@ class Encoder:
             labels.scalings,
             labels.facts.label_means if self._schema.classes else (),
             missing_words,
-            SYNONYMS,
         )
 
     def keep_units(self, incumbent: Features, *, has_curves: bool) -> None:

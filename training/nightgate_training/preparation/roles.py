@@ -15,6 +15,7 @@ from nightgate_training.preparation.identifiers import Identifier, find_identifi
 from nightgate_training.preparation.inheritance import Incumbent
 from nightgate_training.preparation.timeline import guess_time_column
 from nightgate_training.tables import Table
+from nightgate_training.tables.columns import continued
 from nightgate_training.tables.inference import override
 
 MAX_NUMBERED_CLASSES = 10  # Whole numbers with more values than the ten digits are a quantity.
@@ -97,8 +98,12 @@ def assign_roles(table: Table, learning: Learning, incumbent: Incumbent) -> Role
         ignore={*ignored, *still_out},
         overrides={name: column.kind for name, column in kept.items()} | typed,
     )
-    is_new_width = {c.name for c in found.columns if c.width and c != kept.get(c.name, c)}
-    kept = {name: column for name, column in kept.items() if name not in is_new_width}
+    tonight = {column.name: column for column in found.columns}
+    kept = {
+        name: continued(tonight[name], column)
+        for name, column in kept.items()
+        if tonight[name].width in (None, column.width)
+    }
     inputs = (*kept.values(), *(c for c in found.columns if c.name not in kept))
     if not inputs:
         raise InputError(f"{table.files[0]} has no column to learn from besides the label.")
@@ -110,7 +115,9 @@ def assign_roles(table: Table, learning: Learning, incumbent: Incumbent) -> Role
     notes += [*found.notes, *_python_name_notes([column.name for column in inputs])]
     labels = _label_columns(table, found.labels, learning, earlier, notes)
 
-    unused = [n for n in table.names if n not in (*by_name, *label_names, time_name, weight_name)]
+    taken = {*by_name, *label_names, time_name, weight_name}
+    taken |= table.by_products - {id_name, group_name}
+    unused = [name for name in table.names if name not in taken]
     identifiers = find_identifiers(table, unused)
     keys, is_grouped = _keys(table, learning, incumbent, by_name, unused, identifiers)
     return Roles(
@@ -169,7 +176,7 @@ def input_changes(before: Sequence[Column], now: Sequence[Column]) -> list[str]:
     changes += [
         f"{name!r} was a {_kind(old[name])} and is a {_kind(column)}"
         for name, column in new.items()
-        if old.get(name, column) != column
+        if _kind(old.get(name, column)) != _kind(column)
     ]
     return [f"The inputs differ from the incumbent's: {', '.join(changes)}."] if changes else []
 
@@ -216,7 +223,9 @@ def _label_columns(
                 f"{names[0]!r} has only {levels} whole values, so they are taken for classes "
                 "(--task regression changes that)."
             )
-    return tuple(Column(name, "number" if task == "regression" else "category") for name in names)
+    if task == "regression":
+        return tuple(Column(name, "number") for name in names)
+    return (Column(names[0], "category", na_is_code=found[0].na_is_code),)
 
 
 def _levels(table: Table, label: Column) -> int:

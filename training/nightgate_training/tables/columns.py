@@ -73,6 +73,15 @@ def choose_columns(
     return InferredColumns(tuple(columns), tuple(guesses[n].column for n in labels), tuple(notes))
 
 
+def continued(found: Column, earlier: Column) -> Column:
+    """Tonight's column under the incumbent's name, still taking all that its callers may send."""
+    zone = found.zone or (earlier.zone if earlier.digits else None)
+    if found.zone and earlier.zone and zones.is_season_of(found.zone, earlier.zone):
+        zone = earlier.zone
+    digits, na_is_code = found.digits or earlier.digits, found.na_is_code or earlier.na_is_code
+    return msgspec.structs.replace(earlier, zone=zone, digits=digits, na_is_code=na_is_code)
+
+
 def _with_conventions(found: Guess, text: pl.Series, find_zone: ZoneFinder) -> Guess:
     """Adds how the table writes this column, which requests are then read by too."""
     column, note = found.column, found.note

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nightgate_core.errors import InputError
-from nightgate_training.config.read_options import ReadOptions
+from nightgate_training.config.read_options import ReadOptions, checked
 from nightgate_training.progress import counted, say
 from nightgate_training.tables.delta import DELTA_LOG, newest_commit
 from nightgate_training.tables.formats import open_source
@@ -33,6 +33,7 @@ def find_files(
     A Delta table counts as one file: the newest commit of its log.
     """
     files: dict[str, Path] = {}
+    options = checked(options)
     _versioned_format.cache_clear()
     for source in sources:
         path = Path(source).expanduser()

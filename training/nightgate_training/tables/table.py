@@ -1,6 +1,5 @@
 """Reads several files, of any formats, as one table."""
 
-import codecs
 import difflib
 import itertools
 import re
@@ -14,7 +13,7 @@ import polars as pl
 from nightgate_core.data.schema import Column
 from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
-from nightgate_training.config.read_options import Kind, ReadOptions
+from nightgate_training.config.read_options import Kind, ReadOptions, checked
 from nightgate_training.tables import cells, dates
 from nightgate_training.tables.columns import by_products, choose_columns
 from nightgate_training.tables.files import find_files
@@ -34,8 +33,7 @@ _POLARS_PATTERN = re.compile(r"\*|\^.*\$", re.DOTALL)  # Such a name would selec
 
 def open_table(sources: Sequence[str | Path], options: ReadOptions = ReadOptions()) -> "Table":  # noqa: B008
     """`sources` are files, directories or globs."""
-    options = _checked(options)
-    return Table(find_files(sources, options), options)
+    return Table(find_files(sources, options), checked(options))
 
 
 class Table:
@@ -55,6 +53,7 @@ class Table:
         for file in files:
             self._add(open_source(file, options, self._sources[-1] if self._sources else None))
         self.files = tuple(source.path for source in self._sources)
+        self.by_products = by_products(self._sources)  # These are among the `names`.
         self._groups = group_small_files(self._sources)
         self._readers: dict[Source, FileReader] = {}
         if patterns := list(filter(_POLARS_PATTERN.fullmatch, self.names)):
@@ -154,7 +153,7 @@ class Table:
         ignored = {self.require(name) for name in ignore} - set(labels)
         kinds = {self.require(name): kind for name, kind in (overrides or {}).items()}
         names = [name for name in self.names if name not in ignored]
-        unwanted = by_products(self._sources) - {*labels, *kinds}
+        unwanted = self.by_products - {*labels, *kinds}
         if not (keep_all and unwanted.issuperset(names)):
             names = [name for name in names if name not in unwanted]
         self._may_retype = True
@@ -249,19 +248,3 @@ class Table:
     def _zone(self, name: str) -> str | None:
         """From every row, because a table may be sorted by season or by region."""
         return dates.zone_of(self._raw_column(name), lambda: self._date_order(name))
-
-
-def _checked(options: ReadOptions) -> ReadOptions:
-    delimiter = "\t" if options.delimiter in ("tab", "\\t") else options.delimiter
-    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
-        raise InputError(f"--delimiter takes one ASCII character or 'tab', not {delimiter!r}.")
-    if options.skip_lines is not None and options.skip_lines < 0:
-        raise InputError(f"--skip-lines cannot be negative, and is {options.skip_lines}.")
-    if not all(options.column_names):
-        raise InputError("--column-names has an empty name.")
-    try:
-        " ".encode(options.encoding)
-    except LookupError as error:
-        raise InputError(f"--encoding: {options.encoding!r} is not a text encoding.") from error
-    encoding = codecs.lookup(options.encoding).name
-    return msgspec.structs.replace(options, delimiter=delimiter, encoding=encoding)

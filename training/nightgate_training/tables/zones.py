@@ -38,6 +38,12 @@ def zone_with(instants: Array, offsets: Array) -> str | None:
     return next(fitting, None)
 
 
+def is_season_of(zone: str, other: str) -> bool:
+    """Whether `zone` is one fixed offset, which is all that a season's rows show of `other`."""
+    changes, offsets = offset_changes(zone)
+    return not len(changes) and offsets[0] in offset_changes(other)[1]
+
+
 def offsets_at(zone: str, instants: Array) -> Array:
     changes, offsets = offset_changes(zone)
     return offsets[np.searchsorted(changes, instants, side="right")]
