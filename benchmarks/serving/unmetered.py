@@ -5,5 +5,5 @@ import sys
 from nightgate.cli import main
 from nightgate_serving.telemetry.counters import LatencyHistogram
 
-LatencyHistogram.add = lambda *_: None
+LatencyHistogram.add = LatencyHistogram.add_all = lambda *_: None
 sys.exit(main())

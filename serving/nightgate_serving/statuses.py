@@ -46,6 +46,13 @@ def message_of(error: StatusError) -> str:
     return text[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
 
 
+def kept_status(error: BaseException) -> StatusError:
+    """Like `as_status`, without the frames, which would keep a request's body in memory."""
+    status = as_status(error).with_traceback(None)
+    status.__cause__ = status.__context__ = None
+    return status
+
+
 def as_status(error: BaseException) -> StatusError:
     if isinstance(error, StatusError):
         return error

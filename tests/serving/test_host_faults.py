@@ -1,165 +1,154 @@
-"""No wait on storage, a worker, the checker or another model holds up a rollback."""
+"""A log that nobody reads, a stop with streams open, and secrets that change under a server."""
 
-import contextlib
+import fcntl
 import os
-import shutil
-import signal
-import tempfile
-from pathlib import Path
+import queue
+import subprocess
+import sys
 
+import grpc
 import pytest
 import requests
+import trustme
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.serving.test_gate_after_switch import go_live, send_unusual_rows
+from nightgate_proto import gate_pb2
 from tests.support import models
-from tests.support.command import eventually, nightgate
-from tests.support.load import Load
-from tests.support.server import Server
+from tests.support.command import NIGHTGATE, eventually
+from tests.support.server import Server, free_ports
+from tests.support.upstream import Stubs, predict_request
 
-# Well under the minute after which a silent process is replaced, which would hide a wait for it.
-PROMPTLY = 25
+ROWS = models.rows(1)
 
-
-def answerer(server, model="m"):
-    """On a new connection, which a frozen worker cannot accept."""
-    with contextlib.suppress(requests.RequestException):
-        body = {"instances": models.rows(1)}
-        answer = requests.post(f"{server.url}/v1/models/{model}:predict", json=body, timeout=2)
-        return int(answer.headers.get("X-Model-Version", 0))
-    return None
-
-
-@contextlib.contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
+_CHATTER = """
+import sys
+from nightgate_serving.telemetry import logs
+logs.configure(as_json=True)
+for number in range(50_000):
+    logs.info("x" * 100)
+print("done", flush=True)
+sys.stdin.readline()
+logs.flush()
+logs.info("last")
+"""
 
 
-def kill(server, role):
-    victim = server.pids(role)[0]
-    os.kill(victim, signal.SIGKILL)
-    eventually(lambda: victim not in server.pids(role))
-    server.session.close()
+def test_lines_that_are_not_read_are_dropped_and_counted():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", _CHATTER], text=True, **pipes) as process:
+        assert process.stdout.readline() == "done\n"
+        *lines, notice, last = process.communicate("\n", 60)[1].splitlines()
+    assert f"Dropped {50_000 - len(lines)} lines" in notice and "last" in last
 
 
-@pytest.mark.parametrize("role", ["worker", "checker"])
-def test_a_frozen_process_does_not_hold_up_a_rollback(base, role):
-    models.place(models.logistic(0.1), base, 2)
-    with Server(base, "--workers=2") as server, frozen(server.pids(role)[0]):
-        nightgate("rollback", base)
-        eventually(lambda: answerer(server) == 1, PROMPTLY)
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the size of a pipe")
+def test_a_server_whose_log_is_full_answers_and_stops(base):
+    unread, log = os.pipe()
+    os.write(log, bytes(fcntl.fcntl(log, fcntl.F_SETPIPE_SZ, 4096)))
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}/v1/models/m:predict"
+    command = [NIGHTGATE, "serve", base, "--workers=1", "--port=0", f"--rest_api_port={port}"]
+
+    def status(rows):
+        try:
+            return requests.post(url, json={"instances": rows}, timeout=30).status_code
+        except requests.ConnectionError:
+            return None
+
+    with subprocess.Popen(command, stderr=log) as process:
+        try:
+            assert eventually(lambda: status(ROWS), 90) == 200
+            assert {status(1) for _ in range(50)} == {400} and status(ROWS) == 200
+        finally:
+            process.terminate()
+        assert process.wait(20) == 0
+    os.close(unread), os.close(log)
 
 
-def test_a_hung_read_is_reported_and_stops_no_rollback(base):
-    with Server(base) as server:
-        go_live(server, base, models.logistic(fault="nan"))
-        os.mkfifo(base / "gate.toml")
-        assert "has not answered" in eventually(lambda: server.alerts("m").get("storage"))
-        assert server.sanity("m")["storage"] == "degraded"
-        send_unusual_rows(server, 1000)
-        eventually(lambda: answerer(server) == 1, PROMPTLY)
+def test_a_stop_ends_watches_and_streams_without_waiting_for_their_callers(zoo):
+    with Server(zoo / "slow", "--drain-timeout=300") as server, Stubs(server.grpc_address) as stubs:
+        watch = health_pb2_grpc.HealthStub(stubs.channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+        stream = stubs.channel.stream_stream(
+            "/nightgate.Gate/PredictStream", None, gate_pb2.PredictReply.FromString
+        )
+        sources = [queue.SimpleQueue(), queue.SimpleQueue()]
+        for source, count in zip(sources, (1, 200), strict=True):
+            for _ in range(count):
+                source.put(predict_request("slow", x=[2e5]).SerializeToString())
+        quiet, busy = (stream(iter(source.get, None)) for source in sources)
+        replies = [next(quiet), next(busy)]
+        server.process.terminate()
+
+        assert [change.status for change in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]
+        for call in (quiet, busy):
+            with pytest.raises(grpc.RpcError, match="The server is stopping"):
+                for reply in call:
+                    replies.append(reply)
+        assert len(replies) == 201 and replies[-1].HasField("error")
+        assert server.process.wait(30) == 0
+        for source in sources:
+            source.put(None)
 
 
-def test_a_load_that_never_ends_delays_no_rollback_and_is_cut_off(base):
-    models.place(models.logistic(0.1), base, 2)
-    models.place(models.logistic(), base.parent / "other", 1)
-    with Server(base.parent, "--load-timeout=12", "--max_num_load_retries=0") as server:
-        for model in ("m", "other"):
-            models.place(models.endless_warm_up(), base.parent / model, 3)
-            server.wait_for_verdict(model, 3, "waiting")
-        assert "Name the one" in nightgate("rollback", base, expect=2).stderr
-        nightgate("rollback", base, 2)
-        eventually(lambda: answerer(server) == 1)
-        assert server.wait_for_verdict("m", 3, "waiting")
-        assert "--load-timeout" in server.wait_for_verdict("m", 3, "failed")["reason"]
+def test_tokens_overlap_and_are_replaced_without_a_restart(base, tmp_path):
+    (file := tmp_path / "token").write_text("old")
+    with Server(base, "--token-file", file, "--public-metrics") as server:
+
+        def admitted():
+            found = set()
+            for token in ("old", "new"):
+                header = {"authorization": f"Bearer {token}"}
+                is_ok = server.post("m:predict", {"instances": ROWS}, headers=header).ok
+                with Stubs(server.grpc_address) as stubs:
+                    message, metadata = predict_request("m", x=ROWS), list(header.items())
+                    code = stubs.prediction.Predict.future(message, 30, metadata).code()
+                found.add((token, is_ok, code == grpc.StatusCode.OK))
+            return found
+
+        assert admitted() == {("old", True, True), ("new", False, False)}
+        assert server.get("/metrics").ok and not server.get("/").ok
+        file.write_text("old\nnew\n")
+        eventually(lambda: admitted() == {("old", True, True), ("new", True, True)})
+        file.write_text("new")
+        eventually(lambda: admitted() == {("old", False, False), ("new", True, True)})
+        file.write_text("")
+        eventually(lambda: server.events("rotation_failed"))
+        assert admitted() == {("old", False, False), ("new", True, True)}
 
 
-def test_a_worker_that_dies_during_a_rollback_comes_back_on_the_right_version(base):
-    with Server(base, "--workers=2") as server:
-        go_live(server, base, models.logistic(0.1))
-        victim = server.pids("worker")[0]
-        with frozen(victim):
-            nightgate("rollback", base)
-            eventually(lambda: answerer(server) == 1, PROMPTLY)
-            kill(server, "worker")
-        with frozen(server.pids("worker")[1]):
-            eventually(lambda: answerer(server) == 1)
-        server.predict("m", models.rows(300, seed=3))
-        assert "beside version 1" not in server.wait_for_verdict("m", 1, "unverified")["reason"]
+def test_a_certificate_is_replaced_on_both_ports_without_a_restart(base, tmp_path):
+    def issue(name):
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(tmp_path / name)
+        return authority.issue_cert("127.0.0.1")
+
+    def grpc_code(name):
+        credentials = grpc.ssl_channel_credentials((tmp_path / name).read_bytes())
+        with Stubs(server.grpc_address, credentials) as stubs:
+            return stubs.prediction.Predict.future(predict_request("m", x=ROWS), 30).code().name
+
+    old, new, certificate, key = issue("old"), issue("new"), tmp_path / "cert", tmp_path / "key"
+    old.cert_chain_pems[0].write_to_path(certificate)
+    old.private_key_pem.write_to_path(key)
+    server = Server(base, "--tls-cert", certificate, "--tls-key", key, scheme="https")
+    server.session.verify = str(tmp_path / "old")
+    with server:
+        new.cert_chain_pems[0].write_to_path(certificate)  # Its key is yet to come.
+        eventually(lambda: server.events("rotation_failed"))
+        assert grpc_code("old") == "OK"
+        new.private_key_pem.write_to_path(key)
+        eventually(lambda: server.events("rotated"))
+        assert (grpc_code("old"), grpc_code("new")) == ("UNAVAILABLE", "OK")
+        assert requests.get(f"{server.url}/healthz", verify=tmp_path / "new").ok
+        assert len(server.predict("m", models.rows(50_000))) == 50_000  # On the open connection.
 
 
-def test_a_tmp_cleaner_does_no_harm_even_if_every_process_then_dies(base):
-    with tempfile.TemporaryDirectory() as tmp, Server(base, env={"TMPDIR": tmp}) as server:
-        server.predict("m", models.rows(100))
-        shutil.rmtree(next(Path(tmp).iterdir()))
-        models.place(models.logistic(0.1), base, 2)
-        server.wait_for_verdict("m", 2, "passed")
-        server.wait_until_live("m", 2)
-
-        shutil.rmtree(next(Path(tmp).iterdir()), ignore_errors=True)
-        for role in ("worker", "checker", "manager"):
-            kill(server, role)
-        eventually(lambda: answerer(server) == 2)
-
-
-def test_a_new_manager_that_can_copy_nothing_unloads_nothing(base):
-    with tempfile.TemporaryDirectory() as tmp, Server(base, env={"TMPDIR": tmp}) as server:
-        # A file in the place of the folder fails every copy, as a full disk does.
-        (snapshots,) = Path(tmp).glob("*/snapshots")
-        shutil.rmtree(snapshots)
-        snapshots.touch()
-        with Load(server, "m") as load:
-            kill(server, "manager")
-            models.place(models.logistic(0.1), base, 2)
-            server.wait_for_verdict("m", 2, "failed")
-            snapshots.unlink()
-            eventually(lambda: 2 in load.versions)
-        assert (load.versions, load.failures) == ({1, 2}, [])
-
-
-def test_metrics_answer_while_the_manager_is_stopped(base):
-    with Server(base) as server, frozen(server.pids("manager")[0]):
-        page = requests.get(f"{server.url}/metrics", timeout=4).text
-        assert "nightgate_manager_up 0" in page
-
-
-def test_a_model_with_nothing_to_serve_is_named_and_keeps_no_other_out_of_service(base):
-    (broken := base.parent / "broken/1").mkdir(parents=True)
-    with Server(base.parent) as server:
-        assert list(server.get("/readyz").json()["unavailable"]) == ["broken"]
-    with Server(broken.parent, ready=False) as server:
-        answer = server.get("/readyz")
-        assert answer.status_code == 503
-        assert "'broken'" in answer.text and "saved_model.pb is missing" in answer.text
-
-
-def test_a_deleted_version_leaves_the_report_and_a_pin_hides_no_newer_one(base):
-    def listed():
-        return [entry["version"] for entry in server.sanity("m")["versions"]]
-
-    with Server(base) as server:
-        server.predict("m", models.rows(100))
-        models.place(models.collapsed(), base, 2)
-        server.wait_for_verdict("m", 2, "refused")
-        shutil.rmtree(base / "2")
-        eventually(lambda: listed() == [1])
-        assert 'nightgate_newest_version_blocked{model="m"} 0' in server.get("/metrics").text
-
-        nightgate("pin", base, 1)
-        eventually(lambda: server.sanity("m")["pinned_version"] == 1)
-        models.place(models.logistic(0.1), base, 3)
-        eventually(lambda: listed() == [3, 1])
-
-
-def test_losing_the_live_version_from_the_disk_raises_an_alert(base):
-    with Server(base) as server:
-        server.predict("m", models.rows(100))
-        models.place(models.collapsed(), base, 2)
-        server.wait_for_verdict("m", 2, "refused")
-        shutil.rmtree(base / "1")
-        assert "Version 1 is gone" in eventually(lambda: server.alerts("m").get("storage"))
-        assert answerer(server) == 1
+def test_servers_that_share_a_prediction_log_keep_to_their_own_files(base, tmp_path):
+    flags = ("--prediction-log", folder := tmp_path / "log")
+    with Server(base, *flags) as first, Server(base, *flags) as second:
+        trace = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
+        for server in (first, second):
+            server.post("m:predict", {"instances": ROWS}, headers=trace)
+    texts = [file.read_text() for file in folder.glob("*.jsonl")]
+    assert [text.count(f'"trace_id":"{"ab" * 16}"') for text in texts] == [1, 1]

@@ -19,9 +19,13 @@ class Feed:
 
     __slots__ = ("_arrays", "_decode", "rows")
 
-    def __init__(self, arrays: Tensors, decode: Callable[[Tensors], Tensors] | None = None) -> None:
+    def __init__(
+        self, arrays: Tensors, decode: Callable[[Tensors], Tensors] | None = None, count: int = 0
+    ) -> None:
+        """`count` is the number of rows, if it is known already."""
         self._arrays, self._decode = arrays, decode
-        self.rows = rows.row_count(arrays)  # None if the inputs have no first dimension in common.
+        # None if the inputs have no first dimension in common.
+        self.rows = count or rows.row_count(arrays)
 
     def __bool__(self) -> bool:
         return bool(self._arrays)

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from nightgate_core.data.tensors import TYPE_CODES, Array, as_bytes, numpy_type, strings
+from nightgate_core.data.tensors import TYPE_CODES, Array, as_bytes, strings
 from nightgate_core.errors import Code, NightgateError, StatusError
 from nightgate_core.runtime.string_records import (
     RECORD,
@@ -62,7 +62,6 @@ _QUICK: dict[str, tuple[Any, ...]] = {
     "AllocateTensor": (_P, c_int, c_char_p, c_int, c_size_t),
     "NewTensor": (_P, c_int, c_char_p, c_int, _P, c_size_t, _P, _P),
     "DeleteTensor": (None, _P),
-    "TensorType": (c_int, _P),
     "NumDims": (c_int, _P),
     "Dim": (c_int64, _P, c_int),
     "TensorData": (_P, _P),
@@ -78,7 +77,8 @@ _QUICK: dict[str, tuple[Any, ...]] = {
 # Only these release the GIL: getting it back can take longer than a quick call does.
 _SLOW: dict[str, tuple[Any, ...]] = {
     "LoadSessionFromSavedModel": (_P, _P, _P, c_char_p, _P, c_int, _P, _P, _P),
-    "SessionRun": (None, _P, _P, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
+    # Converting its twelve arguments costs a microsecond, so its caller passes C values.
+    "SessionRun": (None,),
     "LoadLibrary": (_P, c_char_p, _P),
     "CloseSession": (None, _P, _P),
     "DeleteSession": (None, _P, _P),
@@ -191,9 +191,8 @@ def _take_back(start: int, *_: object) -> None:
     del _lent[start]
 
 
-def from_tensor(tensor: int) -> Array:
+def from_tensor(tensor: int, dtype: np.dtype[Any]) -> Array:
     tf = api()
-    dtype = numpy_type(tf.TensorType(tensor))
     shape = [tf.Dim(tensor, axis) for axis in range(tf.NumDims(tensor))]
     if not (count := math.prod(shape)):
         return np.empty(shape, dtype)

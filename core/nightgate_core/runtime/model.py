@@ -7,14 +7,16 @@ import re
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from ctypes import c_void_p
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE, TensorSpec, read_graph
 from nightgate_core.data.schema import GRAPH_FILE
-from nightgate_core.data.tensors import Array, Tensors, from_proto
+from nightgate_core.data.tensors import Array, Tensors, from_proto, numpy_type
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.runtime import custom_ops
 from nightgate_core.runtime.graph_cost import has_steady_cost
@@ -25,6 +27,8 @@ from nightgate_proto.tensor_pb2 import DT_BOOL
 _CLUSTER_PLACEMENT = re.compile(r"/(job|replica|task):[^/]*")
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 _RAGGED = 3  # In TensorFlow's TypeSpecProto.
+
+_spare_statuses: list[Any] = []  # A run sets its status afresh, so reusing one saves two calls.
 
 
 @dataclass(frozen=True)
@@ -146,7 +150,8 @@ class Signature:
         self.defaults = {k: from_proto(v) for k, v in definition.defaults.items()}
         self._session = session
         self._feeds: object = None
-        self._fetches: dict[tuple[str, ...], object] = {}
+        self._fetches: dict[tuple[str, ...], tuple[object, Any, list[np.dtype[Any]]]] = {}
+        self._handle, self._input_array = c_void_p(session.handle), c_void_p * len(self.inputs)
 
     def prepare(self, wanted: Sequence[str] = ()) -> None:
         """Has TensorFlow optimise the graph, as it would on the first call, without running it.
@@ -166,25 +171,31 @@ class Signature:
         """Computes the `wanted` outputs, or all. Declared shapes are not enforced."""
         tf, session = api(), self._session
         names = tuple(wanted or self.outputs)
-        if (fetches := self._fetches.get(names)) is None:
+        if names not in self._fetches:
             self._feeds = session.tensors(self._inputs, list(self.inputs))
-            fetches = self._fetches[names] = session.tensors(self._outputs, names)
-        fed = (ctypes.c_void_p * len(self.inputs))()
-        fetched = (ctypes.c_void_p * len(names))()
-        status = tf.NewStatus()
+            dtypes = [numpy_type(self.outputs[name].dtype) for name in names]
+            found = session.tensors(self._outputs, names)
+            self._fetches[names] = found, c_void_p * len(names), dtypes
+        fetches, output_array, dtypes = self._fetches[names]
+        fed, fetched = self._input_array(), output_array()
+        try:
+            status = _spare_statuses.pop()
+        except IndexError:
+            status = c_void_p(tf.NewStatus())
         try:
             for index, alias in enumerate(self.inputs):
                 fed[index] = to_tensor(inputs[alias])
             tf.SessionRun(
-                session.handle, None, self._feeds, fed, len(fed), fetches, fetched, len(fetched),
+                self._handle, None, self._feeds, fed, len(fed), fetches, fetched, len(fetched),
                 None, 0, None, status,
             )  # fmt: skip
-            raise_for(status)
-            return dict(zip(names, map(from_tensor, fetched), strict=True))
+            if tf.GetCode(status):
+                raise_for(status)
+            return dict(zip(names, map(from_tensor, fetched[:], dtypes), strict=True))
         finally:
             for tensor in fed[:] + fetched[:]:
                 tf.DeleteTensor(tensor)
-            tf.DeleteStatus(status)
+            _spare_statuses.append(status)
 
 
 class Model:

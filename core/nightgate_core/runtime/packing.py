@@ -48,7 +48,7 @@ class Packing:
                     )
                 parts.append(array.reshape(rows, width))
             packed[alias] = np.concatenate(parts, axis=1)
-        return Feed(packed, self._unpack)
+        return Feed(packed, self._unpack, rows)
 
     def pack_flat(self, rows: int, numbers: Array, texts: Sequence[Any]) -> Feed:
         """Packs values that are listed column after column. Raises TypeError for a non-string."""
@@ -57,7 +57,7 @@ class Packing:
             packed[NUMBERS] = numbers.reshape(-1, rows).T
         if self.texts:
             packed[TEXTS] = ready_strings(texts).reshape(-1, rows).T
-        return Feed(packed, self._unpack)
+        return Feed(packed, self._unpack, rows)
 
     def _unpack(self, packed: Tensors) -> Tensors:
         inputs = {}

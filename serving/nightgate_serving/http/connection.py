@@ -117,7 +117,8 @@ class Connection(asyncio.Protocol):
         if (held := self._site.held) is not None and binding.route.needs_models and not refusal:
             held.append((self, head, body))
             return
-        self._headers, now = binding.headers, monotonic()
+        self._headers = binding.headers
+        now = monotonic()
         deadline = now + binding.timeout_seconds
         call = Call(self, self._hook, binding.meter, head.request_id, len(body), now, deadline)
         self._call = call
@@ -142,7 +143,8 @@ class Connection(asyncio.Protocol):
         status, headers = b"200 OK", self._headers
         if type(body) is not bytes:
             status, headers, body = body if isinstance(body, Reply) else _failure(call, head)
-        goes_on, size = head.keeps_alive and not site.is_draining, len(body)
+        goes_on = head.keeps_alive and not site.is_draining
+        size = len(body)
         if size > _PIECE_BYTES and head.method != b"HEAD":
             self._unsent, self._is_last_answer, body = memoryview(body), not goes_on, b""
         self._write(

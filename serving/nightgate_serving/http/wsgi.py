@@ -29,9 +29,9 @@ class WsgiBridge:
         return Handler(self._handle)
 
     def _handle(self, call: Call, head: Head, body: bytes) -> None:
-        call.answer_later(asyncio.wrap_future(self._threads.submit(self._run, head, body)))
+        call.answer_later(asyncio.wrap_future(self._threads.submit(self.run, head, body)))
 
-    def _run(self, head: Head, body: bytes) -> Reply:
+    def run(self, head: Head, body: bytes) -> Reply:
         content, opening = io.BytesIO(), [b"", b""]
 
         def start_response(

@@ -14,7 +14,7 @@ from nightgate_core.errors import Code, StatusError
 from nightgate_core.runtime.feed import Feed
 from nightgate_serving.ipc.messages import RequestShape
 from nightgate_serving.monitoring.observer import Observer
-from nightgate_serving.statuses import as_status
+from nightgate_serving.statuses import kept_status
 from nightgate_serving.telemetry.meters import Meter, new_request_id
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -129,7 +129,7 @@ class Call:
     def fail(self, error: BaseException) -> None:
         if self.outcome is None:
             self.request_id = self.request_id or new_request_id()
-            self._hook.end([self], [as_status(error).with_traceback(None)])
+            self._hook.end([self], [kept_status(error)])
 
     def cancel(self) -> None:
         """Ends the call because its caller has gone, or its deadline has passed."""
@@ -219,11 +219,12 @@ class CompletionHook:
         self._listeners = listeners
 
     def end(self, calls: list[Call], outcomes: Sequence[Any], batch: Batch | None = None) -> None:
-        ended = []
+        ended = calls
         for call, outcome in zip(calls, outcomes, strict=True):
             if call.outcome is None:
                 call.outcome = outcome
-                ended.append(call)
+            else:  # It ended earlier, when its caller left.
+                ended = [other for other in ended if other is not call]
         for listener in self._listeners:
             listener(ended, batch)
 

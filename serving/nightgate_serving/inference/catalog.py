@@ -57,10 +57,10 @@ class Served:
         """Refuses a call before it is decoded, if it would be refused whatever its signature."""
         queue = None
         for queue in self.batch_queues.values():
-            if not queue.would_refuse(call):
+            if not queue.backlog.would_refuse(call):
                 return
         if queue:
-            raise queue.too_busy()
+            raise queue.backlog.too_busy()
 
     def observations(self) -> list[Observation]:
         observers = (queue.source.observer for queue in self.batch_queues.values())

@@ -35,11 +35,19 @@ def _count(calls: list[Call], batch: Batch | None) -> None:
     if batch and not batch.error:
         now = monotonic()
         batch.source.rows[0] += 1 if batch.rows is None else batch.rows
-        batch.calls[0].meter.runtime.add(batch.model_seconds * 1e6)
+        first = batch.calls[0].meter
+        first.runtime.add(batch.model_seconds * 1e6)
+        if len(calls) > 1:
+            # Nearly always, they all came by one route, and can be counted in one step.
+            if latencies := [(now - call.started) * 1e6 for call in calls if call.meter is first]:
+                first.successes[0] += len(latencies)
+                first.latency.add_all(latencies)
+            if len(latencies) == len(calls):
+                return
+            calls = [call for call in calls if call.meter is not first]
         for call in calls:
-            meter = call.meter
-            meter.successes[0] += 1
-            meter.latency.add((now - call.started) * 1e6)
+            call.meter.successes[0] += 1
+            call.meter.latency.add((now - call.started) * 1e6)
         return
     for call in calls:
         if isinstance(call.outcome, StatusError):

@@ -32,6 +32,16 @@ class LatencyHistogram:
         cells[bisect.bisect_left(BUCKETS, value)] += 1
         cells[-1] += value
 
+    def add_all(self, values: list[float]) -> None:
+        """Quick when all are in one bucket, as the latencies of one batch mostly are."""
+        cells, lowest = self._cells, bisect.bisect_left(BUCKETS, min(values))
+        if lowest == bisect.bisect_left(BUCKETS, max(values)):
+            cells[lowest] += len(values)
+        else:
+            for value in values:
+                cells[bisect.bisect_left(BUCKETS, value)] += 1
+        cells[-1] += sum(values)
+
 
 class Counters:
     """Make series on the event loop only. Each series then needs one writer at a time."""

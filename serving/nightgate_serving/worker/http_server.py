@@ -1,9 +1,11 @@
 """A worker's HTTP port."""
 
 import asyncio
+import contextlib
 import re
 import socket
 from collections.abc import Sequence
+from typing import Any
 
 from nightgate_serving.access import Access
 from nightgate_serving.config.settings import BACKLOG
@@ -17,6 +19,8 @@ from nightgate_serving.worker.flask_app import create_app
 
 _PROTOCOLS = (tf_serving.add_routes,)
 _PAGE_THREADS = 8
+_ACCEPT_SECONDS = 0.01  # An idle worker takes some hundreds of connections in this time.
+_MAX_ACCEPTED_AT_ONCE = 256
 _LAST_CALL_SECONDS = 0.3  # For a request that is already on the wire when draining starts.
 
 
@@ -30,6 +34,8 @@ class HttpServer:
         self._sockets: Sequence[socket.socket] = ()
         self._listeners: list[asyncio.Server] = []
         self._context = access.ssl_context
+        self._will_accept_rest = False
+        self._opening: set[asyncio.Task[Any]] = set()
         self._renewing: asyncio.Task[None] | None = None
         self._catalog.on_change.append(self._follow_catalog)
         access.on_change.append(self._follow_certificate)
@@ -40,14 +46,9 @@ class HttpServer:
         self._sockets, self._context = sockets, self._access.ssl_context
         earlier, self._listeners = self._listeners, []
         for listening in sockets:
+            listening.setblocking(False)
             listener = await asyncio.get_running_loop().create_server(
-                lambda: Connection(self._site),
-                sock=listening.dup(),
-                backlog=BACKLOG,
-                ssl=self._context,
-                ssl_handshake_timeout=self._settings.read_timeout_seconds
-                if self._context
-                else None,
+                self._connection, sock=listening.dup(), backlog=BACKLOG, **self._tls_options()
             )
             self._listeners.append(listener)
         for listener in earlier:
@@ -68,6 +69,36 @@ class HttpServer:
             for connection in list(self._site.connections):
                 connection.close_if_idle()
             await asyncio.sleep(0.02)
+
+    def _tls_options(self) -> dict[str, Any]:
+        seconds = self._settings.read_timeout_seconds
+        return {"ssl": self._context, "ssl_handshake_timeout": seconds} if self._context else {}
+
+    def _connection(self) -> Connection:
+        if not self._will_accept_rest:
+            self._will_accept_rest = True
+            asyncio.get_running_loop().call_later(_ACCEPT_SECONDS, self._accept_rest)
+        return Connection(self._site)
+
+    def _accept_rest(self) -> None:
+        """The loop accepts one connection a turn, which spreads them over the workers.
+
+        When all workers are busy that is too few, and callers would time out before being seen.
+        """
+        self._will_accept_rest, loop = False, asyncio.get_running_loop()
+        for listening in self._sockets:
+            with contextlib.suppress(OSError):  # None is left, or the port has been closed.
+                for _ in range(_MAX_ACCEPTED_AT_ONCE):
+                    opening = loop.connect_accepted_socket(
+                        self._connection, listening.accept()[0], **self._tls_options()
+                    )
+                    self._opening.add(task := loop.create_task(opening))
+                    task.add_done_callback(self._opened)
+
+    def _opened(self, task: "asyncio.Task[Any]") -> None:
+        self._opening.discard(task)
+        if not task.cancelled():
+            task.exception()  # A failed handshake is the client's affair.
 
     def _follow_catalog(self) -> None:
         self._site.routes.clear()

@@ -155,7 +155,7 @@ def _plain_cells(endpoint: Endpoint, first_feed: Feed) -> tuple[dict[str, Any], 
             for _ in shape:
                 values = _joined(values)
             arrays[alias] = _flat_array(values, dtype).reshape(-1, *shape)
-        return Feed(arrays)
+        return Feed(arrays, count=len(columns[0]))
 
     return cells, feed
 

@@ -46,6 +46,7 @@ class _CompiledCodec(BatchCodec):
     def __init__(self, queue: BatchQueue, shape: RequestShape, first: Feed, *, by_row: bool):
         self.queue, self.shape, self.write = queue, shape, _WRITERS[by_row]
         self.decoder = CompiledDecoder(queue.endpoint, shape, first, by_row=by_row)
+        self.decode = self.decoder.decode
         self._write_each = json_answers.each_by_row if by_row else json_answers.each_columnar
 
     def gather(self, calls: list[Call]) -> tuple[Feed, Sequence[str]]:
@@ -82,7 +83,7 @@ class _QuickReaders:
         """The codec that can read the body, with the payload and the number of rows."""
         for codec in self.codecs:
             try:
-                payload, rows = codec.decoder.decode(body)
+                payload, rows = codec.decode(body)
             except UNFIT:
                 continue
             return codec, payload, rows
@@ -106,10 +107,14 @@ class HttpInference:
         small_bytes = min(bulk_numbers.MIN_BYTES, self._max_values)
 
         def handle(call: Call, head: Head, body: bytes) -> None:
-            if len(body) <= small_bytes and not head.is_gzipped and (found := readers.decode(body)):
-                codec, payload, rows = found
-                codec.queue.submit_payload(call, codec, payload, rows, codec)
-                return
+            if call.bytes <= small_bytes and not head.is_gzipped:
+                for codec in readers.codecs:  # As `readers.decode` does, with one call less.
+                    try:
+                        payload, rows = codec.decode(body)
+                    except UNFIT:
+                        continue
+                    codec.queue.submit_payload(call, codec, payload, rows, codec)
+                    return
             served.check_room(call)
             decode = functools.partial(self._predict, call, served, readers, head, body)
             self._decoders.start(call, decode, _GZIP_EFFORT if head.is_gzipped else 1)

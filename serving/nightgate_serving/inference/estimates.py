@@ -1,8 +1,4 @@
-"""What a queue learns about its model and its callers, so that it can refuse hopeless calls early.
-
-A full queue that is served in order starts each call just as its caller gives up, and so answers
-nobody. The cure is to take a call only if it can be answered in time.
-"""
+"""What a backlog learns about its model and its callers, in order to forecast a call's fate."""
 
 import math
 import statistics
