@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import json
+import uuid
 
 import openpyxl
 import pandas as pd
@@ -67,11 +68,18 @@ def test_an_object_whose_keys_are_ids_is_one_column(write):
     assert open_table([write("\n".join(lines))]).names == ("x", "seen")
 
 
+def test_json_by_columns_is_explained(tmp_path, read):
+    pd.DataFrame({"x": [1, 2]}).to_json(tmp_path / "t.json")
+    with pytest.raises(InputError, match="orient='records'"):
+        read(tmp_path / "t.json", columns=[Column("y", "number")])
+
+
 def test_parquet_types_that_polars_lacks(tmp_path, read):
     moment = datetime.datetime(2024, 1, 31, 4, tzinfo=datetime.UTC)
     columns = {
         "at": pa.array([moment], pa.timestamp("us", "+05:30")),
         "sum": pa.array([decimal.Decimal("-1.5")], pa.decimal256(76, 38)),
+        "key": pa.array([uuid.UUID(int=255).bytes], pa.uuid()),
         "id": pa.array([10**40 + 1], pa.decimal256(76, 0)),
     }
     pq.write_table(pa.table(columns), tmp_path / "t.parquet")
@@ -81,7 +89,9 @@ def test_parquet_types_that_polars_lacks(tmp_path, read):
     table = open_table([tmp_path / "t.parquet"])
     found = table.infer(ignore=["id"]).columns
     assert found[0].zone == "+05:30"
-    assert next(table.batches(found)).rows() == [("2024-01-31T09:30:00", -1.5)]
+    assert next(table.batches(found)).rows() == [
+        ("2024-01-31T09:30:00", -1.5, str(uuid.UUID(int=255)))
+    ]
 
 
 def test_a_delta_table_is_read_without_its_deleted_rows(tmp_path, read):
@@ -128,6 +138,12 @@ def test_a_folder_of_shards_with_no_suffix(tmp_path, write, read):
         write(f"x,k\n{x},a\n{x},b\n", f"00000{x}_0")
     write('{"a": 1, "b": 2}', "manifest")
     assert read(tmp_path, columns=X) == {"x": [0, 0, 1, 1, 2, 2]}
+
+
+def test_json_shards_need_not_have_every_key(tmp_path, write, read):
+    write('{"x": 1, "a": 1, "b": 1}', "part-0-c000.json")
+    write('{"x": 2, "a": 1}', "part-1-c000.json")
+    assert read(tmp_path, columns=X) == {"x": [1, 2]}
 
 
 def save_records(rows, path):

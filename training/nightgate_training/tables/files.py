@@ -71,8 +71,8 @@ def _tables_under(folder: Path, options: ReadOptions) -> list[Path]:
         raise InputError(f"{folder} holds no table.{others}")
     if skipped:
         say(
-            f"{folder}: skipped {counted(len(skipped), 'file')} as hidden, empty, a copy or "
-            f"without the table's columns: {listed(skipped, 5)}. To read one, name it too."
+            f"{folder}: skipped {counted(len(skipped), 'file')} as hidden, empty, a copy, an archive "
+            f"or without the table's columns: {listed(skipped, 5)}. To read one, name it too."
         )
     return [path for path in filled if path in tables]
 
@@ -102,7 +102,7 @@ def _walk(
 
 
 def _oddly_named_tables(others: list[Path], tables: set[Path], options: ReadOptions) -> list[Path]:
-    """Files such as Hive's `000000_0` or `day3.txt`, if they have the table's columns.
+    """Files such as Hive's `000000_0` or `day3.txt`, if they have most of the table's columns.
 
     Those are the columns of its first or last file, or else those of most of `others`, by size.
     """
@@ -134,7 +134,12 @@ def _oddly_named_tables(others: list[Path], tables: set[Path], options: ReadOpti
         for path, names in candidates.items():
             sizes[names] += path.stat().st_size
         wanted = {sizes.most_common(1)[0][0]}
-    return [path for path, names in candidates.items() if names in wanted]
+    # Columns come and go, and JSON leaves out a key that is null throughout a file.
+    return [
+        path
+        for path, names in candidates.items()
+        if any(2 * len(names & known) > len(names | known) for known in wanted)
+    ]
 
 
 def _refuse_part_of_versioned_table(file: Path) -> None:

@@ -13,8 +13,8 @@ from nightgate_training.tables.records import RecordSource
 from nightgate_training.tables.source import Source, open_bytes
 from nightgate_training.tables.workbook import WorkbookSource
 
-_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
-_JSON_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
+_JSON_OBJECT = re.compile(r'\ufeff?\s*\{\s*"')
+_JSON_ARRAY = re.compile(r"\ufeff?\s*\[\s*[{\]]")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # Zip, and the container of old Excel.
 _ARCHIVE_STARTS = (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")  # zstd, xz and bzip2.
@@ -36,9 +36,10 @@ def open_source(path: Path, options: ReadOptions, previous: Source | None = None
         return ParquetSource(path, options)
     if starts_with_record(head) or name.endswith((".tfrecord", ".tfrecords")):
         return RecordSource(path, options)
-    if _JSON_ARRAY.match(head):
+    text = head.decode(options.encoding, "ignore")
+    if _JSON_ARRAY.match(text):
         return JsonArraySource(path, options)
-    if _JSON_OBJECT.match(head) or name.endswith((".jsonl", ".ndjson", ".json")):
+    if _JSON_OBJECT.match(text) or name.endswith((".jsonl", ".ndjson", ".json")):
         return JsonLinesSource(path, options)
     if head.startswith(_WORKBOOK_STARTS) and name.endswith(_WORKBOOK_SUFFIXES):
         return WorkbookSource(path, options)

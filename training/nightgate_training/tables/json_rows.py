@@ -40,11 +40,18 @@ class _JsonSource(Source):
     def own_names(self) -> tuple[str, ...]:
         """From every row, because a key may first appear in the last one."""
         keys: Row = {}
+        count = 0
         for rows in self._rows():
+            count += len(rows)
             for row in rows.values():
                 keys |= row
         if not keys:
             raise InputError(f"{self.path} is empty.")
+        if count == 1 and (self.containers or any(isinstance(v, list) for v in keys.values())):
+            self.notes.append(
+                f"{self.path} is one JSON object, so it is one row. A table is an array of "
+                "objects, as pandas writes with orient='records'."
+            )
         fields = Counter(name.rpartition(".")[0] for name in keys)
         maps = {name for name in self.containers if fields[name] > MAX_FIELDS}
         self._maps, prefixes = maps, tuple(f"{name}." for name in maps)
@@ -54,7 +61,13 @@ class _JsonSource(Source):
     def own_chunks(self, names: list[str]) -> Iterator[pl.DataFrame]:
         for rows in self._rows():
             places = pl.Series(list(rows), dtype=pl.Int64)
-            yield pl.DataFrame(_columns(list(rows.values()), names) | {PLACE: places})
+            yield pl.DataFrame(self._columns(list(rows.values()), names) | {PLACE: places})
+
+    def _columns(self, rows: list[Row], names: list[str]) -> dict[str, pl.Series]:
+        try:
+            return {name: _column([row.get(name) for row in rows]) for name in names}
+        except (UnicodeError, OverflowError, TypeError) as error:
+            raise InputError(f"{self.path} has a value that cannot be read: {error}.") from error
 
     def _flatten(self, row: Row) -> None:
         objects = [(name, value) for name, value in row.items() if isinstance(value, dict)]
@@ -77,7 +90,7 @@ class JsonLinesSource(_JsonSource):
     def join(cls, sources: Sequence[Self], names: list[str]) -> Joined:
         files = [[row for rows in source._rows() for row in rows.values()] for source in sources]
         rows = [row for file in files for row in file]
-        return Joined(_columns(rows, names), list(map(len, files)))
+        return Joined(sources[0]._columns(rows, names), list(map(len, files)))
 
     def _rows(self) -> Iterator[dict[int, Row]]:
         place = 0
@@ -134,13 +147,6 @@ def _decoded(line: str) -> object:
             return row if orjson.dumps(row) else None
         except (ValueError, TypeError, RecursionError):
             return None
-
-
-def _columns(rows: list[Row], names: list[str]) -> dict[str, pl.Series]:
-    try:
-        return {name: _column([row.get(name) for row in rows]) for name in names}
-    except (UnicodeError, OverflowError, TypeError) as error:
-        raise InputError(f"A JSON value cannot be read: {error}.") from error
 
 
 def _column(cells: list[Any]) -> pl.Series:

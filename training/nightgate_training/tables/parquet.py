@@ -17,6 +17,7 @@ from nightgate_training.tables.source import CHUNK_BYTES, PLACE, Joined, numbere
 
 _BYTES_A_CELL = 8
 _MIN_CHUNK_ROWS, _MAX_CHUNK_ROWS = 1000, 50_000
+_UUID_GROUPS = r"(.{8})(.{4})(.{4})(.{4})"
 
 
 class ParquetSource(NestedSource):
@@ -27,9 +28,7 @@ class ParquetSource(NestedSource):
         with self._open() as file:
             schema, self._rows = file.schema_arrow, file.metadata.num_rows
             self._types = tuple(zip(schema.names, schema.types, strict=True))
-            if notes := (schema.metadata or {}).get(b"pandas"):
-                index = orjson.loads(notes).get("index_columns", ())
-                self.index_names.update(name for name in index if isinstance(name, str))
+            self.index_names = _index_names(schema)
             return self.flatten(_polars_schema(self._types))
 
     @cached_property
@@ -73,6 +72,14 @@ class ParquetSource(NestedSource):
             raise InputError(f"{self.path} has a column that cannot be read: {cause}") from error
 
 
+def _index_names(schema: Any) -> set[str]:
+    try:
+        index = orjson.loads(schema.metadata[b"pandas"])["index_columns"]
+        return {name for name in index if isinstance(name, str)}
+    except (TypeError, KeyError, ValueError):  # pandas did not write this file.
+        return set()
+
+
 @functools.lru_cache(maxsize=16)  # Each of many files has the same schema.
 def _polars_schema(types: tuple[tuple[str, Any], ...]) -> pl.Schema:
     return _frame(pa.Table.from_batches([], pa.schema(types))).schema
@@ -80,12 +87,18 @@ def _polars_schema(types: tuple[tuple[str, Any], ...]) -> pl.Schema:
 
 def _frame(table: Any) -> pl.DataFrame:
     schema = pa.schema([_readable(field) for field in table.schema])
-    return pl.DataFrame(table if schema.equals(table.schema) else table.cast(schema))
+    frame = pl.DataFrame(table if schema.equals(table.schema) else table.cast(schema))
+    for name in (field.name for field in table.schema if field.type == pa.uuid()):
+        digits = frame[name].bin.encode("hex")
+        frame = frame.with_columns(digits.str.replace(_UUID_GROUPS, "$1-$2-$3-$4-"))
+    return frame
 
 
 def _readable(field: Any) -> Any:
     """The field, with a type that Polars has."""
     kind = field.type
+    if isinstance(kind, pa.BaseExtensionType):  # Such as JSON or a UUID.
+        return field.with_type(kind.storage_type)
     if pa.types.is_struct(kind):
         return field.with_type(pa.struct([_readable(inner) for inner in kind]))
     if pa.types.is_list(kind):

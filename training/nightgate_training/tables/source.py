@@ -173,6 +173,8 @@ def _line_of(error: UnicodeError, stream: IO[bytes]) -> int:
 
 def skip_advice(faulty: int, rows: int) -> str:
     """Offers to leave rows out only when there are so few that no good data can be among them."""
+    if faulty == rows:
+        return "No row in this part of the file can be read."
     if faulty <= max(_MAX_STRAY_ROWS, _MAX_STRAY_SHARE * rows):
         return "--skip-bad-rows leaves such rows out."
     return f"{faulty:,} of {rows:,} rows in this part of the file are like it."
