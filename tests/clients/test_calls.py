@@ -44,6 +44,23 @@ def test_one_version_scores_every_part():
         predict([1, 2, 3], [1, 2] * 4, max_rows=2)
 
 
+def test_the_classes_are_those_of_the_version_that_answered():
+    def metadata(version, classes):
+        fields = {
+            "model_spec": {"version": version},
+            "metadata": METADATA["metadata"] | {"classes": classes},
+        }
+        return Reply(json.dumps(fields).encode())
+
+    call = Calls(Settings("http://localhost")).predict(Target("m"), [1], None)
+    next(call)
+    call.send(metadata("1", ["a", "b"]))
+    assert call.send(Reply(b'{"outputs": [1]}', "2")).request.path.endswith("/versions/2/metadata")
+    with pytest.raises(StopIteration) as end:
+        call.send(metadata("2", ["b", "a"]))
+    assert end.value.value.classes == ("b", "a")
+
+
 def test_a_request_over_the_size_limit_is_halved():
     assert predict([1] * 100, [1] * 4, max_request_bytes=200)["y"].tolist() == [1] * 100
 

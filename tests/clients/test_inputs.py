@@ -3,6 +3,7 @@
 import datetime
 
 import numpy as np
+import pandas
 import polars as pl
 import pytest
 
@@ -24,7 +25,6 @@ def tensors(data, **inputs):
 
 
 def with_pandas(columns):
-    pandas = pytest.importorskip("pandas")
     return pandas.DataFrame(columns | {"day": pandas.to_datetime(columns["day"])})
 
 
@@ -82,3 +82,27 @@ def test_a_lone_input_needs_no_name(data, shape, expected):
 def test_what_does_not_fit_is_named(data, fault):
     with pytest.raises(CallError, match=fault):
         tensors(data, count=TensorSpec("DT_INT8", (-1,)), t=TEXT)
+
+
+def test_pandas_categories_durations_and_an_index_that_is_an_input():
+    frame = pandas.DataFrame(
+        {
+            "shop": ["a", "b"],
+            "id": pandas.Categorical(pandas.array([2**60 + 1, None])),
+            "wait": pandas.to_timedelta([90, None], "s"),
+            "size": np.float32([0.1, 7]),
+        }
+    )
+    found = tensors(frame.set_index("shop"), shop=TEXT, id=TEXT, wait=NUMBER, size=TEXT)
+    np.testing.assert_array_equal(found.pop("wait"), [90, np.nan])
+    assert {name: cells.tolist() for name, cells in found.items()} == {
+        "shop": ["a", "b"],
+        "id": [str(2**60 + 1), ""],
+        "size": ["0.1", "7"],
+    }
+
+
+@pytest.mark.parametrize("rounded", [np.float32([2**24 + 1]), np.float64([2**53 + 1])])
+def test_an_id_that_lost_digits_as_a_float_is_refused(rounded):
+    with pytest.raises(CallError, match="lost digits"):
+        tensors({"id": rounded}, id=TEXT)

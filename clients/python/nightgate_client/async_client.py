@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 
 class AsyncClient:
-    """`Client`, with each method awaited. It belongs to the event loop of its first call."""
+    """Calls a nightgate server from asyncio, with the methods and options of `Client`.
+
+    Use it only on the event loop of its first call.
+    """
 
     def __init__(self, url: str, **options: Unpack[Options]) -> None:
         self._calls = Calls(Settings(url, **options))

@@ -1,4 +1,4 @@
-"""What each call does, with no I/O, so that the blocking and asyncio clients cannot differ.
+"""The steps of each call. They do no I/O, so the blocking and asyncio clients share them.
 
 A call is a generator. It yields a `Step` to have a request sent, and gets the reply or the error.
 """

@@ -1,8 +1,8 @@
-"""The one way in which a call fails."""
+"""The exception that every failed call raises."""
 
 
 class CallError(Exception):
-    """`code` is the name of a gRPC status, such as "NOT_FOUND", whichever protocol was used."""
+    """A call failed. `code` is a gRPC status name, such as "NOT_FOUND", on either protocol."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)

@@ -43,6 +43,8 @@ class _Channel:
 
 
 class GrpcTransport(_Channel):
+    """Sends encoded requests on one gRPC channel, and waits for each reply."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, grpc)
 
@@ -68,6 +70,8 @@ class GrpcTransport(_Channel):
 
 
 class AsyncGrpcTransport(_Channel):
+    """Sends encoded requests on one gRPC channel, for asyncio."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, grpc.aio)
 

@@ -30,6 +30,8 @@ _KEPT_CONNECTIONS = 64
 
 
 class HttpTransport:
+    """Sends encoded requests on a pool of HTTP connections, and waits for each reply."""
+
     def __init__(self, settings: Settings) -> None:
         self._url, self._prefix = settings.url, settings.address.path.rstrip("/")
         self._pool = urllib3.connection_from_url(
@@ -60,6 +62,8 @@ class HttpTransport:
 
 
 class AsyncHttpTransport:
+    """Sends encoded requests on a pool of HTTP connections, for asyncio."""
+
     def __init__(self, settings: Settings) -> None:
         import aiohttp  # It would double the time that a blocking program takes to import us.
 

@@ -11,7 +11,10 @@ FilePath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Tls:
-    """PEM files. Without `ca`, the server's certificate must be from a public authority."""
+    """The paths of PEM files for a secure connection.
+
+    Without `ca`, the server's certificate must be from a public authority.
+    """
 
     ca: FilePath | None = None
     certificate: FilePath | None = None  # With `key`, for a server that asks for one.
@@ -31,6 +34,8 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Settings:
+    """A client's address and options, with their defaults. They are checked when it is made."""
+
     url: str
     token: str | None = field(default=None, repr=False)
     tls: Tls | None = None

@@ -1,4 +1,4 @@
-"""NumPy arrays to and from `TensorProto`.
+"""Converts between NumPy arrays and `TensorProto` messages.
 
 A string tensor is an object array. Going in it may hold `str` or `bytes`; coming out, `bytes`.
 """

@@ -1,4 +1,4 @@
-"""The TFRecord container: each record is its length, a checksum, its bytes and a checksum."""
+"""Reads and writes TFRecord files: each record is a length, its bytes, and a checksum of each."""
 
 import functools
 import struct

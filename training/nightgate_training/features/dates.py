@@ -1,4 +1,4 @@
-"""The numbers that stand for a date. The trainer and its exports share this arithmetic."""
+"""Computes the numbers that a network gets for a date, in the trainer and in its exports."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""A batch of a table as the arrays that a model takes."""
+"""Converts a batch of a table to the NumPy arrays that a model takes."""
 
 from collections.abc import Sequence
 

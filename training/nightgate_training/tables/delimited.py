@@ -29,6 +29,8 @@ csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
 class DelimitedSource(Source):
+    """A text file of delimited cells, read in blocks of whole lines."""
+
     def __init__(self, path: Path, options: ReadOptions, previous: Source | None = None) -> None:
         """If `previous` starts with the same header, its layout is taken over without a search."""
         super().__init__(path, options)

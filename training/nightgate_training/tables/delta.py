@@ -24,6 +24,8 @@ def newest_commit(table: Path) -> Path:
 
 
 class DeltaSource(NestedSource):
+    """A whole Delta table. It is opened by the log file of one commit, and `path` is its folder."""
+
     unit = "row"
 
     def __init__(self, commit: Path, options: ReadOptions) -> None:

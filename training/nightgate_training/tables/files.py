@@ -71,8 +71,8 @@ def _tables_under(folder: Path, options: ReadOptions) -> list[Path]:
         raise InputError(f"{folder} holds no table.{others}")
     if skipped:
         say(
-            f"{folder}: skipped {counted(len(skipped), 'file')} as hidden, empty, a copy, an archive "
-            f"or without the table's columns: {listed(skipped, 5)}. To read one, name it too."
+            f"{folder}: skipped {counted(len(skipped), 'file')} as hidden, empty, a copy, an "
+            f"archive or another table: {listed(skipped, 5)}. To read one, name it too."
         )
     return [path for path in filled if path in tables]
 

@@ -82,6 +82,8 @@ class _JsonSource(Source):
 
 
 class JsonLinesSource(_JsonSource):
+    """A file with one JSON object on each line."""
+
     @property
     def shape(self) -> Hashable:
         return frozenset(self.own_names)
@@ -116,7 +118,7 @@ class JsonLinesSource(_JsonSource):
 
 
 class JsonArraySource(_JsonSource):
-    """The whole array is held in memory while it is read."""
+    """A file that is one JSON array of objects. It is held in memory while it is read."""
 
     unit = "row"
 

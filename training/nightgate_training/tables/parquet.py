@@ -21,6 +21,8 @@ _UUID_GROUPS = r"(.{8})(.{4})(.{4})(.{4})"
 
 
 class ParquetSource(NestedSource):
+    """One Parquet file, of which only the wanted columns are decoded."""
+
     unit = "row"
 
     @cached_property

@@ -31,6 +31,8 @@ _MAX_VARINT_BYTES = 10
 
 
 class RecordSource(Source):
+    """A TFRecord file, in which each record is a row and each feature a column."""
+
     unit = "record"
     is_sparse = True
 

@@ -26,7 +26,7 @@ _VOTING_ROWS = 2000
 
 
 class WorkbookSource(DelimitedSource):
-    """The sheet is read as CSV, so that titles, totals and typed numbers follow the same rules."""
+    """One sheet. It is read as CSV, so that titles, totals and typed numbers mean the same."""
 
     unit = "row"
     shape = None  # Workbooks are never joined.

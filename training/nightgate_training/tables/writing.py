@@ -1,4 +1,4 @@
-"""Output files, which appear whole or not at all."""
+"""Writes the output of `predict` and `convert`. A file appears whole or not at all."""
 
 import contextlib
 import gzip
