@@ -19,6 +19,9 @@ _TELLTALE = re.compile(
 )
 # One short word or a few, such as "basic", "two year" or "DSL-2", or else an ISO date.
 _LABEL = re.compile(r"[\w +&/<>=%$()-]{0,24}|-?\d{1,4}\.\d{1,4}|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]*)?")
+_QUOTATION = re.compile(
+    r"""(?P<column>[Cc]olumn )?(?<!\w)(?P<quoted>'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _MAX_LABEL_DIGITS = 4  # A postcode has five, and telephone and account numbers have more.
 _PERSONAL_WORDS = {
@@ -61,6 +64,14 @@ def _is_label(value: str) -> bool:
     capitalised = sum(word[:1].isupper() and len(word) > 1 for word in re.split("[ _]", value))
     digits = sum(map(str.isdigit, value))
     return bool(_DATE.match(value)) or (capitalised < 2 and digits <= _MAX_LABEL_DIGITS)
+
+
+def without_quoted_values(text: str, names: Collection[str]) -> str:
+    """Blanks each quotation in an error, unless it is one of `names` or is called a column."""
+    kept = set(map(repr, names))
+    return _QUOTATION.sub(
+        lambda found: found[0] if found["column"] or found["quoted"] in kept else "'...'", text
+    )
 
 
 def has_telltale(text: str) -> bool:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nightgate_core.data.tensors import strings
-from nightgate_core.personal import harmless_number, harmless_values, masked
+from nightgate_core.personal import harmless_number, harmless_values, masked, without_quoted_values
 from nightgate_core.runtime.probes import draw_rows
 from nightgate_core.statistics.distribution import describe
 
@@ -56,6 +56,12 @@ def test_a_sentence_loses_a_telltale_value(value):
 def test_an_ordinary_sentence_is_left_alone():
     text = "Version 1798864735 at 2027-01-02 10:00 on 10.0.0.1:8500 has 1,234,567 rows, +1.5e+10."
     assert masked(text) == text
+
+
+def test_an_error_keeps_its_columns_and_loses_its_cells():
+    text = """The table's column 'fee': 'Jo Berg' or "O'Neil" is no number, nor is 'y'."""
+    expected = "The table's column 'fee': '...' or '...' is no number, nor is 'y'."
+    assert without_quoted_values(text, ["y"]) == expected
 
 
 def test_made_up_rows_hold_no_personal_value():

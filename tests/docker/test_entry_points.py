@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -127,3 +128,25 @@ def test_the_schedule_outlives_a_bad_night(tmp_path, train_at, seconds, code):
 def test_a_misspelt_time_is_refused():
     with started(TRAINING, TRAIN_AT="2am") as scheduler:
         assert scheduler.wait(60) == 2
+
+
+_BOTH_FAMILIES = """
+import sys
+from tests.support.command import eventually
+from tests.docker.test_entry_points import DOCKER, is_healthy, started
+
+script = DOCKER / "serving/tf_serving_entrypoint.sh"
+with started(script, "--workers=1", MODEL_BASE_PATH=sys.argv[1]):
+    for host in ("127.0.0.1", "[::1]"):
+        eventually(lambda: is_healthy("serving", HEALTH_URL=f"http://{host}:8501/healthz"))
+"""
+
+
+def test_the_image_listens_on_ipv4_and_ipv6(tmp_path):
+    """It runs in a network of its own, so that listening on every address exposes nothing."""
+    isolate = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    has_ipv6 = ["grep", "-q", "lo", "/proc/net/if_inet6"]
+    if not shutil.which("unshare") or subprocess.run([*isolate, *has_ipv6]).returncode:
+        pytest.skip("cannot make a network namespace with IPv6")
+    command = [*isolate, sys.executable, "-c", _BOTH_FAMILIES, tmp_path]
+    subprocess.run(command, cwd=DOCKER.parent, check=True)

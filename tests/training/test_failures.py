@@ -3,10 +3,14 @@
 import os
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nightgate_training.cluster.preflight import await_chief, meet_peers
+from nightgate_training.planning.cluster_layout import ClusterLayout, Task
 from tests.support.command import eventually
+from tests.support.hook import Hook
 from tests.training.support import (
     churn_file,
     free_addresses,
@@ -144,11 +148,39 @@ def test_tasks_that_disagree_say_about_what(start, tmp_path):
 def test_a_wrong_address_for_the_chief_is_named(start):
     chief, worker, nobody = free_addresses(3)
     jobs = [
-        start(env=tf_config({"worker": [chief, worker]}, "worker", 0)),
-        start(env=tf_config({"worker": [nobody, worker]}, "worker", 1)),
+        start("--startup-timeout", 10, env=tf_config({"worker": [own, worker]}, "worker", index))
+        for index, own in enumerate((chief, nobody))
     ]
     for job in jobs:
-        assert f"cannot reach worker 0 ({nobody})" in job.finish(expect=2)["log"]
+        assert f"cannot reach worker 0 ({nobody})" in job.finish(expect=1)["log"]
+
+
+def test_a_chief_whose_name_is_slow_to_resolve_is_waited_for(monkeypatch):
+    tasks = tuple(Task("worker", n, address) for n, address in enumerate(free_addresses(2)))
+    layout, connect, lookups = ClusterLayout(tasks, False), socket.create_connection, []
+
+    def lagging(endpoint, *arguments):
+        if endpoint == tasks[0].endpoint and len(lookups) < 3:
+            lookups.append(endpoint)
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return connect(endpoint, *arguments)
+
+    monkeypatch.setattr(socket, "create_connection", lagging)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(await_chief, layout, tasks[1], {}, 30)
+        links = meet_peers(layout, {}, 30)
+    assert list(links) == [tasks[1]] and len(lookups) == 3
+    for link in (*links.values(), waiting.result()):
+        link.close()
+
+
+def test_a_job_that_is_told_to_stop_posts_that(start, base):
+    with Hook() as hook:
+        job = start(*ENDLESS, "--webhook", hook.url)
+        eventually((base / CHECKPOINT).exists, 120)
+        job.process.terminate()
+        job.finish(expect=143)
+    assert [post["event"] for post in hook.posts] == ["failed"]
 
 
 def test_a_port_that_a_stale_process_holds_is_named(start):

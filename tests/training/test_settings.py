@@ -99,7 +99,15 @@ def test_a_wrong_cluster_never_falls_back_to_one_worker(arguments, message):
         placed(**arguments)
 
 
-@pytest.mark.parametrize("text", ["", "{'cluster': {}}", json.dumps({"cluster": TWO})])
+def test_an_empty_tf_config_is_none_and_a_sparse_one_is_explained():
+    running = Running(data=("d",), export="e")
+    assert placement(running, "") is None
+    sparse = {"sparseCluster": {"worker": {"0": "a:1"}}, "task": {"type": "worker", "index": 0}}
+    with pytest.raises(InputError, match="enableDynamicWorker"):
+        placement(running, json.dumps(sparse))
+
+
+@pytest.mark.parametrize("text", ["{'cluster': {}}", json.dumps({"cluster": TWO})])
 def test_a_malformed_tf_config_shows_an_example(text):
     with pytest.raises(InputError, match="An example"):
         placement(Running(data=("d",), export="e"), text)

@@ -49,6 +49,11 @@ def meet_peers(
                     problem = str(lost)
                     link.close()
                 else:
+                    if isinstance(answer, Failure):  # It cannot call back yet.
+                        problem = answer.text
+                        link.close()
+                        time.sleep(_RETRY_SECONDS)
+                        continue
                     links[task] = link
                     if fault := _disagreement(task, facts, answer):
                         faults.append(InputError(fault))
@@ -79,8 +84,9 @@ def meet_peers(
 def await_chief(
     layout: ClusterLayout, task: Task, facts: Mapping[str, str], timeout_seconds: float
 ) -> TaskLink:
-    """Waits on this task's port until the chief calls."""
+    """Waits on this task's port until the chief calls, and can be called back."""
     deadline = time.monotonic() + timeout_seconds
+    problem = f"{layout.chief} has not called {task}"
     with _listen(task) as listener:
         say(f"This is {task}. Waiting for {layout.chief}.")
         while (left := deadline - time.monotonic()) > 0:
@@ -95,12 +101,14 @@ def await_chief(
             except LinkLost:  # Such as a port scan or a health probe.
                 is_chief = False
             if is_chief:
-                link.send(_unreachable(task, layout.chief) or Hello(task, dict(facts)))
-                return link
+                if not (fault := _unreachable(layout.chief)):
+                    link.send(Hello(task, dict(facts)))
+                    return link
+                # A new host's name can take a while to reach DNS, so the chief will call again.
+                problem = f"{task} {fault}"
+                link.send(Failure(fault, "cluster"))
             link.close()
-    raise NightgateError(
-        f"After {timeout_seconds:g} s, {layout.chief} has not called {task}. {_ABSENT_ADVICE}"
-    )
+    raise NightgateError(f"After {timeout_seconds:g} s, {problem}. {_ABSENT_ADVICE}")
 
 
 def _listen(task: Task) -> socket.socket:
@@ -123,18 +131,17 @@ def _listen(task: Task) -> socket.socket:
         raise NightgateError(f"{task} cannot listen on port {port}: {reason}.{advice}") from error
 
 
-def _unreachable(task: Task, chief: Task) -> Failure | None:
+def _unreachable(chief: Task) -> str | None:
     try:
         socket.create_connection(chief.endpoint, _ANSWER_SECONDS).close()
     except OSError as error:
-        reason = error.strerror or error
-        return Failure(f"{task} cannot reach {chief} ({reason}). Correct that address.", "input")
+        return f"cannot reach {chief} ({error.strerror or error})"
     return None
 
 
 def _disagreement(task: Task, ours: Mapping[str, str], answer: object) -> str | None:
     if not isinstance(answer, Hello):
-        return answer.text if isinstance(answer, Failure) else f"{task} is not waiting for a job."
+        return f"{task} is not waiting for a job."
     if (answer.task.job, answer.task.index) != (task.job, task.index):
         return (
             f"The process at the address of {task} says that it is {answer.task}. "

@@ -15,6 +15,7 @@ import numpy as np
 from nightgate_core import webhook
 from nightgate_core.data.tensors import Array
 from nightgate_core.errors import NightgateError
+from nightgate_core.personal import without_quoted_values
 from nightgate_core.publishing.publish import Outcome, publish
 from nightgate_core.runtime import libtensorflow
 from nightgate_core.runtime.kind import is_table_export
@@ -61,9 +62,14 @@ def run_job(settings: Settings) -> Result | None:
         result = _lead(settings, layout, facts)
     except (NightgateError, OSError) as error:
         failure = _explained(error, running)
-        _record_run(store, LastRun(result="failed", reason=str(failure)))
-        _notify(running, "failed", f"training failed. {failure}", {})
+        # The error may quote a cell. Only the job's own log shows that.
+        _report_failure(
+            store, running, without_quoted_values(str(failure), settings.learning.label)
+        )
         raise failure from None
+    except SystemExit:  # From SIGTERM, as when a scheduler's time limit is reached.
+        _report_failure(store, running, "It was told to stop. The same command resumes the job.")
+        raise
     event: Literal["published", "refused"] = "published" if result.published else "refused"
     _record_run(store, LastRun(result="skipped" if result.skipped else event))
     if not result.skipped:
@@ -225,6 +231,11 @@ def _explained(error: NightgateError | OSError, running: Running) -> Exception:
             f"or {tempfile.gettempdir()} (TMPDIR moves that). The error was: {error}"
         )
     return error
+
+
+def _report_failure(store: VersionStore, running: Running, reason: str) -> None:
+    _record_run(store, LastRun(result="failed", reason=reason))
+    _notify(running, "failed", f"training failed. {reason}", {})
 
 
 def _record_run(store: VersionStore, run: LastRun) -> None:

@@ -66,6 +66,7 @@ class _TaskEntry(Struct):
 class _TfConfig(Struct):
     cluster: dict[str, list[str]] = {}
     task: _TaskEntry | None = None
+    sparse_cluster: object = msgspec.field(default=None, name="sparseCluster")
 
 
 def local_layout(running: Running) -> ClusterLayout:
@@ -94,12 +95,17 @@ def placement(running: Running, tf_config: str | None) -> tuple[ClusterLayout, T
             {job: [a.strip() for a in text.split(",")] for job, text in hosts.items() if text},
             _TaskEntry(running.job_name, running.task_index or 0),
         )
-    elif tf_config is not None:
+    elif tf_config and tf_config.strip():  # Templates often set it to nothing.
         source = "TF_CONFIG"
         try:
             config = msgspec.json.decode(tf_config, type=_TfConfig, strict=False)
         except msgspec.DecodeError as error:
             raise InputError(f"TF_CONFIG is not valid: {error}. An example: {_EXAMPLE}") from error
+        if config.sparse_cluster and not config.cluster:
+            raise InputError(
+                "TF_CONFIG has a sparseCluster, which tells no task who the other workers are. "
+                "Turn enableDynamicWorker off in the TFJob, or give --worker_hosts."
+            )
         if not config.cluster and not config.task:
             return None
     else:
