@@ -14,7 +14,6 @@ import pytest
 from nightgate_serving.config.workers import usable_memory, workers_that_fit
 from tests.support import models
 from tests.support.command import eventually
-from tests.support.models import tf
 from tests.support.server import Server
 from tests.support.upstream import Stubs, predict_request
 from tests.support.wire import Wire, request
@@ -26,12 +25,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """With a model that gives a megabyte of numbers for each one that it is sent."""
-    spec = {"x": tf.TensorSpec([None], tf.float32)}
-    wide = models.export(serving_default=(lambda x: {"y": tf.tile(x[:, None], [1, 2**18])}, spec))
     folder = tmp_path_factory.mktemp("models")
-    for name, path in {"wide": wide, "echo": models.echo(), "slow": models.slow()}.items():
-        models.place(path, folder / name, 1)
+    for name in ("wide", "echo", "slow"):
+        models.place(getattr(models, name)(), folder / name, 1)
     return folder
 
 

@@ -116,6 +116,13 @@ def batch_size():
     return export(serving_default=(serve, {"x": tf.TensorSpec([None], tf.float32)}))
 
 
+@functools.cache
+def wide():
+    """Gives a megabyte of numbers for each one that it is sent."""
+    spec = {"x": tf.TensorSpec([None], tf.float32)}
+    return export(serving_default=(lambda x: {"y": tf.tile(x[:, None], [1, 2**18])}, spec))
+
+
 def place(source, base, version):
     """Makes a whole version appear in one step."""
     staged = shutil.copytree(source, base.parent / f".staged-{base.name}-{version}")
