@@ -75,6 +75,11 @@ def test_digits_that_are_no_dates(column, name, cells, kind):
     assert column(name, cells)[0].kind == kind
 
 
+def test_a_spreadsheets_day_numbers_are_pointed_out(write):
+    (note,) = open_table([write("sold on,k\n45322,a\n45390,b\n")]).infer().notes
+    assert "save it as dates" in note
+
+
 @pytest.mark.parametrize(
     ("name", "kind"),
     [("category_id", "category"), ("class", "category"), ("units", "number"), ("day", "number")],
@@ -168,6 +173,7 @@ def test_text_in_another_encoding_is_located(write, read, line):
         'Age,Height,Agree\n"{""ImportId"":""Q1""}","{""ImportId"":""Q2""}","{""ImportId"":""Q3""}"\n',
         "years,cm,\n",
         "%,$,\n",
+        "-,$,\n",
         ",Open-Ended Response,Response\n",
     ],
 )

@@ -23,6 +23,7 @@ MIN_UNNAMED_DATES, FIRST_YEAR, LAST_YEAR = 5, "1850", "2100"
 # 2040 and within three years, which is too narrow a range for an amount.
 NAMED_UNIX_RANGE, UNNAMED_UNIX_RANGE = (3.15e8, 4.1e9), (1.26e9, 2.21e9)
 MAX_UNNAMED_UNIX_SPAN = 1e8
+SPREADSHEET_DAYS = (36_526, 51_136)  # From 2000 to 2040.
 MIN_CODES = 3  # Two pairs of capitals may be words, as OK and KO are.
 
 _CODE_WORDS = "id|uuid|key|code|zip|zipcode|postcode"
@@ -111,12 +112,15 @@ def _dated(text: pl.Series) -> pl.Series:
     return text.filter(~text.is_in(MISSING_DATE_SPELLINGS))
 
 
+def _is_named_like_a_time(name: str) -> bool:
+    return bool(_TIME_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()))
+
+
 def _are_dates(name: str, values: pl.Series, numbers: pl.Series) -> bool:
     """Whether numbers are dates such as 20240131, or Unix times."""
     if not (numbers.abs() >= 1e7).any():
         return False
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()
-    is_named = bool(_TIME_NAME.search(words))
+    is_named = _is_named_like_a_time(name)
     if _CODE_NAME.search(name) and not is_named:
         return False
     text = _dated(values)
@@ -188,7 +192,10 @@ def _guess_numeric(name: str, values: pl.Series, numbers: pl.Series, *, is_label
         note = f"{shown(name)} is named like a code, so it is a category"
         return _category(name, values, f"{note} ({override(name, 'number')} changes that).")
     reason = "it numbers the rows" if is_whole and _numbers_the_rows(name, values, numbers) else ""
-    return Guess(Column(name, "number"), left_out_as=reason)
+    note = ""
+    if _is_named_like_a_time(name) and numbers.is_between(*SPREADSHEET_DAYS).all():
+        note = f"{shown(name)} is read as numbers. If it is spreadsheet days, save it as dates."
+    return Guess(Column(name, "number"), note, reason)
 
 
 def _numbers_the_rows(name: str, values: pl.Series, numbers: pl.Series) -> bool:

@@ -165,7 +165,8 @@ def _extra_headers(body: Sequence[_Row], options: ReadOptions) -> Sequence[_Row]
             else:  # SurveyMonkey writes this word under each closed question.
                 is_question = _QUESTION.fullmatch(cell) and not any(map(_QUESTION.fullmatch, below))
                 misfits += bool(is_question) or cell == "Response"
-        return not row.values and misfits >= 2
+        has_dashes = any(map(_RULE.fullmatch, row.cells))  # For the columns that have no unit.
+        return not row.values and misfits + (misfits and has_dashes) >= 2
 
     return list(itertools.takewhile(is_header, body[:_MAX_EXTRA_HEADERS]))
 
