@@ -75,6 +75,14 @@ def test_digits_that_are_no_dates(column, name, cells, kind):
     assert column(name, cells)[0].kind == kind
 
 
+def test_a_float32_is_too_coarse_for_a_date(tmp_path, read):
+    path = tmp_path / "t.parquet"
+    pl.DataFrame({"day": [20240102, 20240104]}, {"day": pl.Float32}).write_parquet(path)
+    assert read(path) == {"day": [20240102, 20240104]}
+    with pytest.raises(InputError, match="row 1, column 'day': this date lost digits"):
+        read(path, columns=[Column("day", "date")])
+
+
 def test_a_spreadsheets_day_numbers_are_pointed_out(write):
     (note,) = open_table([write("sold on,k\n45322,a\n45390,b\n")]).infer().notes
     assert "save it as dates" in note

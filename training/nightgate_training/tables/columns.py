@@ -44,13 +44,13 @@ def choose_columns(
     index_names: Collection[str],
     find_zone: ZoneFinder,
     keep_all: bool,
-    digits_may_be_dates: bool,
+    may_be_digit_dates: Collection[str],
 ) -> InferredColumns:
     """`sample` has the cells of each column that are not missing, and `kinds` overrides types."""
     guesses = {}
     for name, text in sample.items():
         found = inference.guess(
-            name, text, is_label=name in labels, digits_may_be_dates=digits_may_be_dates
+            name, text, is_label=name in labels, digits_may_be_dates=name in may_be_digit_dates
         )
         if kind := kinds.get(name):
             found = Guess(Column(name, kind, found.column.width if kind == "number" else None))

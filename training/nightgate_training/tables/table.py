@@ -157,14 +157,15 @@ class Table:
         if not (keep_all and unwanted.issuperset(names)):
             names = [name for name in names if name not in unwanted]
         self._may_retype = True
+        sample, rounded = self._sample(names)
         return choose_columns(
-            self._sample(names),
+            sample,
             labels=labels,
             kinds=kinds,
             index_names={name for source in self._sources for name in source.index_names},
             find_zone=self._zone,
             keep_all=keep_all,
-            digits_may_be_dates=digits_may_be_dates,
+            may_be_digit_dates=set(names) - rounded if digits_may_be_dates else (),
         )
 
     def _add(self, source: Source) -> None:
@@ -201,13 +202,18 @@ class Table:
         """A pass of its own, which leaves the counts of a pass that is under way alone."""
         return self._read(self._groups, lambda reader: reader.raw_aside(name))
 
-    def _sample(self, names: Sequence[str]) -> dict[str, pl.Series]:
-        """The present cells of the first rows, from files all over the table."""
+    def _sample(self, names: Sequence[str]) -> tuple[dict[str, pl.Series], set[str]]:
+        """The present cells of the first rows, from files all over the table.
+
+        Also returns the columns that are stored as float32, which is too coarse for a date.
+        """
+        rounded: set[str] = set()
         groups = self._groups[:: -(-len(self._groups) // MAX_SAMPLED_GROUPS)]
         share, parts = SAMPLE_ROWS // len(groups), []
 
         def head(reader: FileReader) -> Iterator[pl.DataFrame]:
             for chunk in itertools.islice(reader.raw(names), 1):
+                rounded.update(name for name in names if chunk[name].dtype == pl.Float32)
                 yield reader.texts(chunk.head(share), names)
 
         for group in groups:
@@ -233,7 +239,7 @@ class Table:
                 break
         if not has_rows:
             raise InputError(f"{self.files[0]} has no rows.")
-        return sample
+        return sample, rounded
 
     def _date_order(self, name: str) -> str | None:
         """One file a day may not show it, so this reads on until some file does."""
