@@ -1,6 +1,7 @@
 """Before publishing, on real exports of one logistic model."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from nightgate_core.data.schema import Column, Schema
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.publishing.publish import publish
 from nightgate_core.versions.locations import open_store
-from nightgate_core.versions.manifest import TableFacts
+from nightgate_core.versions.manifest import TableFacts, read_manifest
 from tests.support import models
 
 SCHEMA = Schema((Column("x", "number", 4),), "classification", ("y",), ("no", "yes"))
@@ -68,7 +69,7 @@ def test_a_hard_period_holds_back_only_a_candidate_that_differs(offer):
     random = np.random.default_rng(2)
     noisy = np.where(random.random(len(LABELS)) < 0.6, random.permutation(LABELS), LABELS)
 
-    assert offer(models.logistic(), noisy) == {"skill"}
+    assert offer(models.logistic(), noisy) == {"skill", "label_meaning"}
     assert "skill" in offer(models.logistic(scale=-0.1), noisy, in_time_order=True)
     assert not offer(models.logistic(bias=0.05), noisy, in_time_order=True)
 
@@ -96,3 +97,22 @@ def test_a_new_unit_is_refused_and_a_new_year_is_not(offer):
     assert not night(price=1, month=12.0)
     assert night(price=100, month=12.0) == {"column_scale"}
     assert not night(price=1, month=1.0)
+
+
+def test_only_a_fair_comparison_on_enough_labels_is_a_match(tmp_path):
+    def night(scale, labels=LABELS, rows=slice(None)):
+        facts = TableFacts(10**5, tuple((np.bincount(LABELS) / len(LABELS)).tolist()))
+        with open_store(tmp_path).reserve() as attempt:
+            shutil.copytree(models.logistic(scale=scale), attempt.export)
+            evidence = Evidence(SCHEMA, facts, {"x": ROWS[rows]}, labels[rows])
+            outcome = publish(attempt, evidence, native=False, training={})
+        return outcome.verdict.status, len(read_manifest(Path(outcome.path)).matches)
+
+    assert night(1.0) == ("passed", 0)
+    assert night(1.01) == ("passed", 1)
+    assert night(1.02, rows=slice(150)) == ("passed", 0)
+    assert night(1.03) == ("passed", 1)
+    # On these labels the incumbent does far better than its record, as if it had learned them.
+    as_if_learned = (models.expected(ROWS) > 0.5).astype(int)
+    assert night(0.05, as_if_learned)[0] == "refused"
+    assert night(0.7, as_if_learned) == ("unverified", 0)

@@ -4,7 +4,6 @@ import json
 import threading
 
 import numpy as np
-import polars as pl
 import pytest
 
 from nightgate_client import Client
@@ -16,11 +15,16 @@ from tests.support.upstream import Stubs, predict_request
 ROW = {"plan": "basic", "months": 2, "shop": "007"}
 
 
+def shop_table():
+    """The shop says more about churn than the other columns do, so it changes every prediction."""
+    table = churn_table()
+    chances = np.where(table["churned"] == "yes", 0.8, 0.2)
+    shops = np.where(np.random.default_rng(1).random(len(table)) < chances, "007", "012")
+    return table.with_columns(shop=shops)
+
+
 def train(base, *ignored):
-    file, table = base.with_suffix(".csv"), churn_table()
-    shops = np.where((table["churned"] == "yes").to_numpy() & (np.arange(3000) % 9 == 0), 7, 12)
-    shops[::4] = 7
-    table.with_columns(shop=pl.Series([f"{n:03}" for n in shops])).write_csv(file)
+    shop_table().write_csv(file := base.with_suffix(".csv"))
     quick = ("--model=linear", "--epochs=20", *(f"--ignore={name}" for name in ignored))
     nightgate("train", file, "--label=churned", "--export", base, *quick)
 
@@ -96,14 +100,14 @@ def test_classify_needs_no_signature_name_or_decimal_point(server):
     assert dict(result)["yes"] == pytest.approx(score(server))
 
 
-def test_a_column_is_added_and_removed_under_traffic(tmp_path):
+def test_a_useful_column_is_added_and_removed_under_traffic(tmp_path):
     train(base := tmp_path / "churn", "shop")
-    rows, seen, stopping = churn_table().drop("churned").to_dicts(), [], threading.Event()
+    rows, seen, stopping = shop_table().drop("churned").to_dicts(), [], threading.Event()
     with Server(base) as server:
 
         def call():
             while not stopping.wait(0.02):
-                body = {"instances": [rows[len(seen) % len(rows)] | {"shop": 12}]}
+                body = {"instances": [rows[len(seen) % len(rows)]]}
                 response = server.post("churn:predict", json.dumps(body).encode())
                 seen.append(response.headers.get("X-Model-Version", response.text))
 

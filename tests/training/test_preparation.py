@@ -89,6 +89,12 @@ def test_a_date_that_describes_someone_is_not_the_time_column(prepared, names, c
     assert prepared(frame).evidence.sources.time_column == chosen
 
 
+def test_a_number_is_the_time_column_if_it_is_named_so_and_only_rises(prepared):
+    frame = daily(20, 20).with_columns(pl.col("day").rank("dense"))
+    assert prepared(frame).evidence.sources.last == "20"
+    assert prepared(frame.with_columns(pl.col("day") % 7)).evidence.sources.time_column is None
+
+
 def test_a_column_is_an_input_only_if_the_window_has_it(prepared):
     days = daily(20, 100).partition_by("day")
     files = [day.with_columns(old=pl.col("age") // 10) for day in days[:5]] + days[5:15]

@@ -25,6 +25,9 @@ MAX_LABEL_SPREAD_RATIO = 3.0
 MAX_SCALE_RATIO = 8.0  # A change of unit, such as dollars to cents, is 10 or more.
 # The share of its own night's correlation that the incumbent must keep. Shuffled labels leave none.
 MIN_KEPT_CORRELATION = 0.1
+# The share that either it or the candidate must reach. Labels that are shuffled within each day's
+# file keep what the days have in common.
+MIN_LEARNED_CORRELATION = 0.6
 
 _CALENDAR_VALUES = 31
 _CLEAR_DEVIATIONS = 4
@@ -169,18 +172,27 @@ def _judge_unit(name: str, now: Distribution, before: Distribution) -> Iterator[
             yield Finding("column_scale", "refused", message, ratio, MAX_SCALE_RATIO)
 
 
-def judge_labels_by_incumbent(truth: Labelled, incumbent: Array, earlier: float) -> Finding:
+def judge_labels_by_incumbent(
+    truth: Labelled, incumbent: Array, candidate: Array, earlier: float, *, has_its_inputs: bool
+) -> Finding:
     """A model that was good does not fall to chance overnight unless the labels broke.
 
-    `incumbent` holds its predictions, and `earlier` is its correlation with its own night's labels.
+    Nor does it fall halfway, while a model that was trained on these labels does no better. That
+    second test needs a random draw of rows, and all of the incumbent's inputs. `earlier` is the
+    incumbent's correlation with its own night's labels.
     """
-    agreement = truth.agreement(incumbent)
-    now, limit = float(np.mean(agreement)), MIN_KEPT_CORRELATION * earlier
+    agreement, kept = truth.agreement(incumbent), MIN_KEPT_CORRELATION
+    ceiling = truth.agreement(candidate)
+    is_unlearnable = ceiling.mean() + 2 * truth.error(ceiling) < MIN_LEARNED_CORRELATION * earlier
+    if is_unlearnable and has_its_inputs and not truth.in_time_order:
+        kept = MIN_LEARNED_CORRELATION
+    now, limit = float(np.mean(agreement)), kept * earlier - 2 * truth.error(agreement)
     return finding(
         "label_meaning",
-        sound=earlier <= 0 or not agreement.any() or now + 2 * truth.error(agreement) >= limit,
+        sound=earlier <= 0 or not agreement.any() or now >= limit,
         value=now,
-        limit=limit,
+        limit=max(limit, -1),
         fault=f"The incumbent's predictions have correlation {now:.2f} with these labels, against "
-        f"{earlier:.2f} with its own. The labels may be flipped or shuffled. {IF_RIGHT}",
+        f"{earlier:.2f} with its own. The labels may be flipped, or joined to the wrong rows. "
+        f"{IF_RIGHT}",
     )

@@ -142,6 +142,7 @@ def metrics(truth: Labelled, predictions: Array) -> dict[str, float]:
     if not truth.schema.classes:
         errors = predictions - truth.targets
         rmse, mae = np.sqrt(truth.mean(errors**2).mean()), truth.mean(np.abs(errors)).mean()
+        found["rank_correlation"] = float(truth.agreement(predictions).mean())
         return {"rmse": float(rmse), "mae": float(mae)} | found
     found = {
         "log_loss": float(truth.losses(predictions).mean()),

@@ -23,7 +23,8 @@ CHECK = "late_labels"
 MAX_KEPT_SHARE = 0.45
 _MAX_KEPT_SHARE_IF_LONG = 0.15  # Over more than a quarter of the table, a real fall can be deeper.
 _MAX_TAIL_SHARE = 0.6
-_MIN_DEVIATIONS = 3.7  # About one in ten thousand, and some ten lengths of stretch are tried.
+_MIN_DEVIATIONS = 3.4  # That is one chance in 3,000, and some ten lengths of stretch are tried.
+_MIN_SWING_DEVIATIONS = 3.3  # The same, but against the swings of the earlier periods.
 _MIN_EARLIER_PERIODS, _MIN_COMPARED_PERIODS = 3, 120
 _SECONDS_A_DAY, _SECONDS_AN_HOUR = 86_400, 3600
 
@@ -70,7 +71,12 @@ def _find_fade(counts: Array, are_classes: bool) -> _Fade | None:
         lowest = _lowest_rate(events[earlier], rows[earlier], length)
         seen, expected = int(events[-length:].sum()), lowest * rows[-length:].sum()
         limit = MAX_KEPT_SHARE if 4 * length <= len(rows) else _MAX_KEPT_SHARE_IF_LONG
-        if seen < limit * expected and _deviations(seen, expected) > _MIN_DEVIATIONS:
+        if seen >= limit * expected or _deviations(seen, expected) <= _MIN_DEVIATIONS:
+            continue
+        # Where whole days are good or bad, as in a market, a short history may lack a bad one.
+        usual = events[earlier].sum() / rows[earlier].sum() * rows[-length:].sum()
+        swing = _overdispersion(events[earlier], rows[earlier])
+        if _deviations(seen, usual) > _MIN_SWING_DEVIATIONS * math.sqrt(swing):
             found = _Fade(length, default, seen / int(rows[-length:].sum()), lowest)
     return found
 
@@ -81,6 +87,13 @@ def _lowest_rate(events: Array, rows: Array, length: int) -> float:
     each_events, each_rows = (np.convolve(a, window, "valid") for a in (events, rows))
     rates = (each_events + 1.5 * np.sqrt(each_events)) / np.maximum(each_rows, 1)
     return float(min(rates.min(), events.sum() / max(rows.sum(), 1)))
+
+
+def _overdispersion(events: Array, rows: Array) -> float:
+    """How many times more the rate varies from one period to the next than chance would have it."""
+    rows = np.maximum(rows, 1)
+    chance = events.sum() / rows.sum() * (1 / rows[1:] + 1 / rows[:-1])
+    return float(np.mean(np.diff(events / rows) ** 2 / chance))
 
 
 def _deviations(seen: int, expected: float) -> float:

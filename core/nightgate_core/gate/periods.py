@@ -19,14 +19,16 @@ from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.verdict import Finding
 
 COMPARED_PERIODS = 90  # A quarter of days holds several weekends and month ends.
-# A sale or a holiday can triple a day's figures. The smallest usual change of unit is ten times.
-MAX_UNIT_RATIO = 5.0
+# A sale or a holiday can triple a day's figures. The smallest usual change of unit is ten times,
+# and it may come on a day that is half as busy as usual.
+MAX_UNIT_RATIO = 4.0
 _MIN_EARLIER_PERIODS = 3
 _RECENT_PERIODS = 14  # The usual size is taken from these, so that it follows growth and seasons.
 _MIN_VALUES, _MIN_CORRELATED_ROWS = 8, 20
 _MIN_USUAL_CORRELATION = 0.1
 _MIN_KEPT_CORRELATION = 0.25  # As a share of the usual one.
-_CLEAR_DEVIATIONS = 4
+_CLEAR_DEVIATIONS = 4  # Of the noise within one period.
+_SWING_DEVIATIONS = 2.5  # Of the differences between periods, which that noise is part of.
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,7 @@ def judge_meaning(
     if len(earlier) < _MIN_EARLIER_PERIODS:
         return
     usual = min(float(np.median(earlier)), held_out_correlation)
+    swing = float(np.std([_fisher(correlation) for correlation in earlier]))
     for period in (
         filter(found.__contains__, periods.new) if usual >= _MIN_USUAL_CORRELATION else ()
     ):
@@ -183,7 +186,8 @@ def judge_meaning(
         # Fisher's transform gives a correlation the same noise at any size.
         noise = 1 / math.sqrt(count - 3)
         worst = min(_fisher(usual), _fisher(np.sort(earlier)[1]))
-        limit = math.tanh(min(_fisher(usual) - _CLEAR_DEVIATIONS * noise, worst - 2 * noise))
+        reach = max(_CLEAR_DEVIATIONS * noise, _SWING_DEVIATIONS * swing)
+        limit = math.tanh(min(_fisher(usual) - reach, worst - 2 * noise))
         if now < (limit := min(limit, _MIN_KEPT_CORRELATION * usual)):
             message = (
                 f"From {periods.names[period]}, labels and predictions have a correlation of "

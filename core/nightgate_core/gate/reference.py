@@ -53,6 +53,15 @@ def recorded_loss(reference: Manifest) -> float | None:
     return rmse**2 if (rmse := metrics.get("rmse")) is not None else metrics.get("log_loss")
 
 
+def recorded_correlation(reference: Manifest) -> float:
+    """Its predictions' correlation with the labels of its own held-out rows, or 0 if unknown.
+
+    For numbers it is by rank, unless the manifest is from release 0.1.
+    """
+    metrics = reference.held_out_metrics or reference.metrics
+    return metrics.get("rank_correlation") or metrics.get("correlation") or 0.0
+
+
 def seems_to_have_learned(truth: Labelled, reference: Array, recorded: float) -> bool:
     """Whether a reference does far better on these rows than it did on its own held-out ones."""
     losses = _unscaled_losses(truth, reference)

@@ -18,6 +18,7 @@ from nightgate_core.gate import data, labelled, periods, replay, stretches
 from nightgate_core.gate.agreement import are_probabilities
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
 from nightgate_core.gate.late_labels import judge_late_labels
+from nightgate_core.gate.reference import recorded_correlation
 from nightgate_core.publishing.comparison import Comparison, compare, judge_table_by_incumbent
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter, open_adapter
@@ -93,8 +94,8 @@ def assess(
                 result.findings.append(Finding("incumbent", "unverified", message))
             else:
                 result.notes.append(message)
-    if not references and result.predictions is not None:
-        correlation = result.held_out_metrics["correlation"]
+    if not references and evidence.truth and result.predictions is not None:
+        correlation = float(evidence.truth.agreement(result.predictions).mean())
         result.findings.extend(_judge_meaning(evidence, adapter, correlation))
     return result
 
@@ -220,5 +221,4 @@ def _compare(
         result.findings.append(found.finding)
     if is_incumbent and (manifest := other.manifest):
         result.findings = judge_table_by_incumbent(evidence, found, manifest, result.findings)
-        correlation = (manifest.held_out_metrics or manifest.metrics).get("correlation")
-        result.findings.extend(_judge_meaning(evidence, other, correlation or 0))
+        result.findings.extend(_judge_meaning(evidence, other, recorded_correlation(manifest)))

@@ -77,8 +77,14 @@ def judge_table_by_incumbent(
     """Adds to `findings` what the incumbent's predictions show about tonight's table."""
     truth, findings = evidence.truth, list(findings)
     assert truth
-    if correlation := (incumbent.held_out_metrics or incumbent.metrics).get("correlation"):
-        findings.append(judge_labels_by_incumbent(truth, found.reference, correlation))
+    if correlation := reference.recorded_correlation(incumbent):
+        inputs = evidence.columns.keys() - evidence.partial_columns
+        has_its_inputs = all(column.name in inputs for column in incumbent.schema.columns)
+        findings.append(
+            judge_labels_by_incumbent(
+                truth, found.reference, found.candidate, correlation, has_its_inputs=has_its_inputs
+            )
+        )
     findings += judge_leaks(
         evidence.schema,
         evidence.table,

@@ -16,6 +16,7 @@ from nightgate_training.preparation.scan import Scan
 from nightgate_training.preparation.split import HELD_OUT_SHARE, as_draws, max_held_out_rows
 from nightgate_training.preparation.timeline import spelled_time
 
+_ENTITY_SHARE = 0.2  # There are far fewer entities than rows, so a tenth would be too noisy.
 _MAX_WITHHELD_SHARE = 0.5  # A fit on less than half of the rows says little about the real one.
 
 
@@ -59,6 +60,6 @@ def _some_entities(scan: Scan, sample: Array, name: str) -> BacktestRows:
             hashes = number_bits(scan.cells(records, column)[:, 0]).astype(np.uint64)
         else:
             hashes = scan.identifier(records, name)
-        return np.asarray(as_draws(mix(hashes)) < HELD_OUT_SHARE)
+        return np.asarray(as_draws(mix(hashes)) < _ENTITY_SHARE)
 
     return BacktestRows(f"with a new {name!r}", withholds, float(withholds(sample).mean()), name)

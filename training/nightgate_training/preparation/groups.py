@@ -9,6 +9,7 @@ Every test here compares pairs of rows that share a value with pairs that do not
 small sample of a large table too, where most entities have only one row.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ from nightgate_training.preparation.hashing import MISSING_TEXT, mix
 from nightgate_training.preparation.identifiers import is_named_like_an_id
 from nightgate_training.preparation.scan import Scan
 
+# Enough rows are searched to find this many pairs, even if each entity has only two rows.
+_WANTED_PAIRS, _MIN_SEARCHED_ROWS = 1000, 30_000
 _MAX_COLUMNS = 32  # Only the most varied columns can name an entity.
 _MAX_ENTITY_SHARE = 0.025  # A value in more of the rows than this is a segment, such as a region.
 _MIN_REPEATED_SHARE = 0.2  # With fewer repeated rows, learning them by heart gains little.
@@ -27,10 +30,11 @@ _MIN_CHANCE_DIFFERENCES = 30  # With fewer, the labels of pairs could all agree 
 # Agreement is 0 for unrelated rows and 1 for equal ones. A returning user's strong taste, of three
 # logits, gives about 0.55. One label that is wrong in a twentieth of the rows gives about 0.8.
 _MIN_GROUP_AGREEMENT = 0.7
-_MIN_COMBINED_AGREEMENT = 0.9  # Higher, as several columns together also predict a label honestly.
+_MIN_SURE_AGREEMENT = 0.9  # For when nothing but the label shows that rows belong together.
 _MIN_RETURNING_AGREEMENT = 0.2  # Below this, knowing an entity hardly changes the figures.
 _MIN_NUMBERED_ENTITIES = 200  # A number with fewer values is more likely to be a plain input.
-_MIN_ATTRIBUTE_AGREEMENT = 0.75
+_MIN_ATTRIBUTE_AGREEMENT = 0.75  # An attribute may change now and then, as a plan does.
+_MIN_RELATED_AGREEMENT = 0.1  # This is above the noise of an unrelated input.
 _CLEAR_DEVIATIONS = 5
 _SEEDS = 3
 
@@ -81,8 +85,9 @@ def find_entities(scan: Scan, sample: Array, labels: Array) -> Entities:
 
 class _Search:
     def __init__(self, scan: Scan, sample: Array, labels: Array) -> None:
-        order = np.random.default_rng(0).permutation(len(sample))
-        self._roles, sample, self._rows = scan.roles, sample[order], len(sample)
+        wanted = max(_MIN_SEARCHED_ROWS, math.isqrt(_WANTED_PAIRS * scan.rows))
+        order = np.random.default_rng(0).permutation(len(sample))[:wanted]
+        self._roles, sample, self._rows = scan.roles, sample[order], len(order)
         self._times = sample["time"]
         self._inputs = _input_values(scan, sample)
         self._identifiers = {
@@ -109,9 +114,17 @@ class _Search:
             # the next price have it too.
             others = neighbours if values.is_ordered else self._unrelated
             likeness = self._label.agreement(pairs, others)
-            if likeness < _MIN_RETURNING_AGREEMENT or not self._is_entity(name, pairs, others):
+            if likeness < _MIN_RETURNING_AGREEMENT:
                 continue
-            repeats = self._label.agreement(pairs, others, exact=True) >= _MIN_GROUP_AGREEMENT
+            # An entity has attributes, which are other inputs that its rows share, or an id's name.
+            shared = self._most_shared_input(name, pairs, others)
+            has_attributes = shared >= _MIN_ATTRIBUTE_AGREEMENT
+            if not (has_attributes or is_named_like_an_id(name)):
+                continue
+            # If no other input has to do with the entity, only its id can predict its label.
+            least = _MIN_GROUP_AGREEMENT if has_attributes else _MIN_SURE_AGREEMENT
+            repeats = self._label.agreement(pairs, others, exact=True) >= least
+            repeats = repeats and shared >= _MIN_RELATED_AGREEMENT
             # An id is preferred to a number that happens to tell entities apart.
             merit = not values.is_ordered, len(pairs[0])
             if repeats or self._is_short_lived(pairs):
@@ -140,13 +153,10 @@ class _Search:
         is_pair = is_same & (sizes <= _MAX_ENTITY_SHARE * self._rows)
         return (first[is_pair], second[is_pair]), (first[~is_same], second[~is_same])
 
-    def _is_entity(self, name: str, pairs: Pairs, others: Pairs) -> bool:
-        """An entity has an id's name, or attributes: other inputs that its rows have in common."""
-        return is_named_like_an_id(name) or any(
-            values.agreement(pairs, others) >= _MIN_ATTRIBUTE_AGREEMENT
-            for other, values in self._inputs.items()
-            if other != name
-        )
+    def _most_shared_input(self, name: str, pairs: Pairs, others: Pairs) -> float:
+        """The agreement of the input, other than `name`, in which `pairs` are most alike."""
+        inputs = (values for other, values in self._inputs.items() if other != name)
+        return max((values.agreement(pairs, others) for values in inputs), default=0.0)
 
     def _is_short_lived(self, pairs: Pairs) -> bool:
         """Whether an entity's rows come within hours of each other, as those of a session do."""
@@ -179,7 +189,7 @@ class _Search:
                 pairs, _ = self._pairs(keys, np.ones(self._rows, bool))
                 if len(pairs[0]) >= 2 * self._min_pairs and len(chosen) > 1:
                     agreement = self._label.agreement(pairs, self._unrelated, exact=True)
-                    if agreement >= _MIN_COMBINED_AGREEMENT:
+                    if agreement >= _MIN_SURE_AGREEMENT:
                         return tuple(chosen)
                 name = self._most_shared(
                     keys, {n: c for n, c in by_chance.items() if n not in chosen}

@@ -1,7 +1,7 @@
 """Finds the columns that are no input, but name a row or the entity that it belongs to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -11,7 +11,6 @@ from nightgate_core.errors import InputError
 from nightgate_training.tables import Table
 
 MAX_IDENTIFIERS = 4  # Each is hashed in every row, and a table seldom has more.
-_MAX_LOOKED_AT = 32
 _MAX_MEAN_LENGTH = 64  # Longer cells are free text.
 _MIN_UNIQUE_SHARE = 0.9  # Leaves room for a file that was loaded twice.
 _HEAD_ROWS = 5000
@@ -33,25 +32,28 @@ def is_named_like_an_id(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
-def first_cells(table: Table, name: str) -> pl.Series:
-    """The first cells that are not missing, as text. There are none if it cannot be read so."""
+def first_cells(table: Table, names: Sequence[str]) -> dict[str, pl.Series]:
+    """The first cells of each column that are not missing, as text."""
+    found = {name: pl.Series(dtype=pl.String) for name in names}
     try:
-        for frame in table.batches([Column(name, "category")]):
-            if len(cells := frame[name].drop_nulls()):
-                return cells.head(_HEAD_ROWS)
-    except InputError:  # An ignored column need not be readable.
-        pass
-    return pl.Series(dtype=pl.String)
-
-
-def find_identifiers(table: Table, names: Sequence[str]) -> list[Identifier]:
-    """Among `names`, with those that are called ids first."""
-    found = []
-    for name in sorted(names, key=is_named_like_an_id, reverse=True)[:_MAX_LOOKED_AT]:
-        cells = first_cells(table, name)
-        if cells.n_unique() > 1 and cells.str.len_bytes().sum() <= _MAX_MEAN_LENGTH * len(cells):
-            is_unique = cells.n_unique() >= _MIN_UNIQUE_SHARE * len(cells)
-            found.append(Identifier(name, is_unique and is_named_like_an_id(name)))
-        if len(found) == MAX_IDENTIFIERS:
-            break
+        for frame in table.batches([Column(name, "category") for name in names]) if names else ():
+            empty = [name for name in names if found[name].is_empty()]
+            found |= {name: frame[name].drop_nulls().head(_HEAD_ROWS) for name in empty}
+            if not any(cells.is_empty() for cells in found.values()):
+                break
+    except InputError:  # An ignored column need not be readable, and then counts as empty.
+        for name in names if len(names) > 1 else ():
+            found |= first_cells(table, [name])
     return found
+
+
+def find_identifiers(heads: Mapping[str, pl.Series]) -> list[Identifier]:
+    """From the first cells of some columns. Those that are called ids come first."""
+    found = [
+        Identifier(name, is_named and cells.n_unique() >= _MIN_UNIQUE_SHARE * len(cells))
+        for is_named in (True, False)
+        for name, cells in heads.items()
+        if is_named_like_an_id(name) == is_named and cells.n_unique() > 1
+        if cells.str.len_bytes().sum() <= _MAX_MEAN_LENGTH * len(cells)
+    ]
+    return found[:MAX_IDENTIFIERS]

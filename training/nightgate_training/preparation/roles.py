@@ -118,20 +118,21 @@ def assign_roles(table: Table, learning: Learning, incumbent: Incumbent) -> Role
     taken = {*by_name, *label_names, time_name, weight_name}
     taken |= table.by_products - {id_name, group_name}
     unused = [name for name in table.names if name not in taken]
-    identifiers = find_identifiers(table, unused)
+    heads = first_cells(table, unused)
+    identifiers = find_identifiers(heads)
     keys, is_grouped = _keys(table, learning, incumbent, by_name, unused, identifiers)
     return Roles(
         inputs,
         labels,
         _time_column(table, time_name, by_name, learning)
         if time_name
-        else guess_time_column(inputs),
+        else guess_time_column(table, inputs),
         Column(weight_name, "number") if weight_name else None,
         tuple(dict.fromkeys([*(i.name for i in identifiers), *(k for k in keys if k in unused)])),
         tuple(by_name[key].name if key in by_name else key for key in keys),
         is_grouped,
         # A column that is only empty tonight is not remembered, so it returns when it has values.
-        tuple(name for name in unused if name not in ignored and len(first_cells(table, name))),
+        tuple(name for name in unused if name not in ignored and len(heads[name])),
         tuple(notes),
     )
 

@@ -19,10 +19,13 @@ from nightgate_training.tables import Table
 # Such a date describes someone, and a label may rightly depend on how recent it is.
 _ATTRIBUTE_DATE = re.compile(
     r"birth|born|dob|last|latest|prev|first|since|until|expir|due|renew|sign.?up|signed|join|regist"
-    r"|hire|start|open|built|(^|[\W_])end|clos|cancel|updat|modif|export",
+    r"|hire|start.?date|open|built|(^|[\W_])end|clos|cancel|updat|modif|export",
     re.IGNORECASE,
 )
 _EVENT_DATE = re.compile(r"^(date|time|ts|day|dt|month|week)|event|snapshot|created", re.IGNORECASE)
+_COUNTED_TIME = re.compile(
+    r"(time|timestamp|ts|t|step|day|week)([\W_]?(no|num|number|index))?", re.I
+)
 _MIN_DAYS = 4  # With fewer, days are too few to compare, and periods are equal numbers of rows.
 _MIN_DAY_ROWS, _MIN_PERIOD_ROWS = 12, 24  # Fewer rows show nothing, so such periods are merged.
 _MAX_PERIODS = 2000
@@ -36,10 +39,24 @@ class TimeRange:
     latest: float = math.inf
 
 
-def guess_time_column(inputs: Sequence[Column]) -> Column | None:
-    """The date input that says when a row happened, for a job with no `--time-column`."""
-    dates = [c for c in inputs if c.kind == "date" and not _ATTRIBUTE_DATE.search(c.name)]
-    return max(dates, key=lambda column: bool(_EVENT_DATE.search(column.name)), default=None)
+def guess_time_column(table: Table, inputs: Sequence[Column]) -> Column | None:
+    """The input that says when a row happened, for a job with no `--time-column`."""
+    if dates := [c for c in inputs if c.kind == "date" and not _ATTRIBUTE_DATE.search(c.name)]:
+        return max(dates, key=lambda column: bool(_EVENT_DATE.search(column.name)))
+    numbers = (c for c in inputs if c.kind == "number" and not c.width)
+    # A `day` may also be the day of the month, but then the table is not in its order.
+    counted = (c for c in numbers if _COUNTED_TIME.fullmatch(c.name) and _only_rises(table, c))
+    return next(counted, None)
+
+
+def _only_rises(table: Table, column: Column) -> bool:
+    latest = -math.inf
+    for frame in table.batches([column]):
+        values = times(frame[column.name])
+        if not (np.diff(values, prepend=latest) >= 0).all():
+            return False
+        latest = values[-1]
+    return True
 
 
 def time_range(tables: Sequence[Table], time: Column | None, learning: Learning) -> TimeRange:
