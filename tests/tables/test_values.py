@@ -144,7 +144,11 @@ def test_a_missing_value_code_matches_by_value(write, read):
     [(["ZA", "BW", "AO"], "NA"), (["EMEA", "APAC"], "NA"), (["OK", "KO"], None), (["Oslo"], None)],
 )
 def test_na_is_a_code_among_the_codes_of_places(column, others, meaning):
-    assert column("x", [*others, "", "NA"])[1] == [*others, None, meaning]
+    assert column("x", [*others, "", "NA"], labels=["x"])[1] == [*others, None, meaning]
+
+
+def test_one_code_is_enough_in_an_input(column):
+    assert column("x", ["US", "", "NA"])[1] == ["US", None, "NA"]
 
 
 @pytest.mark.parametrize(

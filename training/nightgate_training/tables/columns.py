@@ -56,7 +56,7 @@ def choose_columns(
             found = Guess(Column(name, kind, found.column.width if kind == "number" else None))
         elif name in index_names and found.column.kind != "date" and inference.is_near_unique(text):
             found = Guess(found.column, left_out_as="pandas stored it as the index")
-        guesses[name] = _with_conventions(found, text, find_zone)
+        guesses[name] = _with_conventions(found, text, find_zone, is_label=name in labels)
     inputs = [found for name, found in guesses.items() if name not in labels]
     keep_all = keep_all or all(found.left_out_as for found in inputs)
     columns, notes = [], []
@@ -82,11 +82,14 @@ def continued(found: Column, earlier: Column) -> Column:
     return msgspec.structs.replace(earlier, zone=zone, digits=digits, na_is_code=na_is_code)
 
 
-def _with_conventions(found: Guess, text: pl.Series, find_zone: ZoneFinder) -> Guess:
+def _with_conventions(
+    found: Guess, text: pl.Series, find_zone: ZoneFinder, *, is_label: bool
+) -> Guess:
     """Adds how the table writes this column, which requests are then read by too."""
     column, note = found.column, found.note
     if column.kind == "category":
-        column = msgspec.structs.replace(column, na_is_code=inference.has_place_codes(text))
+        has_codes = inference.has_place_codes(text, is_label=is_label)
+        column = msgspec.structs.replace(column, na_is_code=has_codes)
     elif column.kind == "date":
         zone = zones.UTC if dates.is_unix_time(text).any() else None
         if dates.has_offset(text).any() and not (zone := find_zone(column.name)):

@@ -24,7 +24,9 @@ MIN_UNNAMED_DATES, FIRST_YEAR, LAST_YEAR = 5, "1850", "2100"
 NAMED_UNIX_RANGE, UNNAMED_UNIX_RANGE = (3.15e8, 4.1e9), (1.26e9, 2.21e9)
 MAX_UNNAMED_UNIX_SPAN = 1e8
 SPREADSHEET_DAYS = (36_526, 51_136)  # From 2000 to 2040.
-MIN_CODES = 3  # Two pairs of capitals may be words, as OK and KO are.
+# Two pairs of capitals may be words, as OK and KO are. In an input the mistake would be harmless,
+# but in a label it would make a class of the rows that have none.
+MIN_LABEL_CODES = 3
 
 _CODE_WORDS = "id|uuid|key|code|zip|zipcode|postcode"
 _CODE_NAME = re.compile(rf"(?i:(^|[\W_])({_CODE_WORDS}))$|[a-z](Id|ID)$")
@@ -86,11 +88,11 @@ def guess(
     return _category(name, text)
 
 
-def has_place_codes(text: pl.Series) -> bool:
+def has_place_codes(text: pl.Series, *, is_label: bool) -> bool:
     """Whether a column holds codes of countries or regions, among which `NA` is one more."""
     distinct = text.unique()
     codes = distinct.filter(distinct.str.contains(_PLACE_CODE))
-    is_telling = len(codes) >= MIN_CODES or codes.is_in(_REGIONS).any()
+    is_telling = len(codes) >= (MIN_LABEL_CODES if is_label else 1) or codes.is_in(_REGIONS).any()
     return bool(is_telling) and len(codes) * 2 >= len(distinct)
 
 
