@@ -10,6 +10,7 @@ from nightgate_serving.inference.catalog import Catalog
 from nightgate_serving.ipc.interfaces import ManagerApi
 from nightgate_serving.ipc.link import ManagerLink
 from nightgate_serving.ipc.report import ModelReport
+from nightgate_serving.protocols.shown_report import without_personal_values
 
 _FRESH_SECONDS = 5
 _SCRAPE_SECONDS = 2  # A stopped manager must not cost Prometheus the workers' counters.
@@ -35,6 +36,7 @@ class Queries:
         """For one model, or for all. A fresh one includes the calls of the last half second."""
         try:
             async with asyncio.timeout(_FRESH_SECONDS if is_fresh else _SCRAPE_SECONDS):
-                return await self.manager.call(ManagerApi.reports, name, is_fresh=is_fresh)
+                reports = await self.manager.call(ManagerApi.reports, name, is_fresh=is_fresh)
         except TimeoutError as error:
             raise StatusError(Code.UNAVAILABLE, "The manager did not answer in time.") from error
+        return list(map(without_personal_values, reports))
