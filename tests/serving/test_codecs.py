@@ -189,22 +189,22 @@ def test_a_packed_message_is_read_as_the_general_reader_would(data):
     endpoint = table_endpoint(Column("a", "number"), Column("b", "number"), Column("c", "category"))
     request, rows = inference_pb2.PredictRequest(), data.draw(st.integers(1, 3))
     shapes = st.sampled_from([(rows,)] * 8 + [(rows, 1), (rows + 1,), (1, rows)])
-    forms = set()
+    layouts = set()
     for name in "abc":
         array = data.draw(hnp.arrays("S2" if name == "c" else np.float32, shapes))
-        forms.add(array.shape)
+        layouts.add(array.shape)
         array = array.astype(object) if name == "c" else array
         fill_proto(request.inputs[name], array, as_content=data.draw(st.booleans()))
         if not data.draw(st.integers(0, 9)):  # The last value stands for the rest.
             del request.inputs[name].float_val[1:], request.inputs[name].string_val[1:]
-            forms.add("shortened")
+            layouts.add("shortened")
     quick = grpc_messages.packed_feed(request, endpoint.packing)
     try:
         expected = endpoint.encode(requests.predict_inputs(request, endpoint.signature, 1 << 20))
     except StatusError:
         assert quick is None
     else:
-        if quick is not None or forms == {(rows,)}:  # It must not decline an ordinary message.
+        if quick is not None or layouts == {(rows,)}:  # It must not decline an ordinary message.
             assert_same(quick, expected)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import queue
 import resource
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -20,6 +21,15 @@ from tests.support.wire import Wire, request
 
 MEBIBYTE = 1 << 20
 BODY = b'{"instances": [1.5]}'
+_FREEZES = """
+import grpc, os, signal, sys, time
+channel = grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)])
+grpc.channel_ready_future(channel).result()
+predict = channel.unary_unary("/tensorflow.serving.PredictionService/Predict")
+calls = [predict.future(bytes.fromhex(sys.argv[2])) for _ in range(100)]
+time.sleep(0.05)
+os.kill(os.getpid(), signal.SIGSTOP)
+"""
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -77,6 +87,15 @@ def test_replies_on_a_stream_that_nobody_reads_are_dropped(folder):
         eventually(lambda: server.post("wide:predict", {"instances": [0.5]}).ok)
         with pytest.raises(grpc.RpcError):
             list(replies)
+
+
+def test_grpc_answers_to_a_caller_that_has_frozen_are_dropped(folder):
+    message = predict_request("wide", x=[0.5] * 8).SerializeToString()  # Eight megabytes back.
+    with capped(folder, f"--max-unsent-bytes={32 * MEBIBYTE}") as (server, stack):
+        command = [sys.executable, "-c", _FREEZES, server.grpc_address, message.hex()]
+        stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+        eventually(lambda: 'status="UNAVAILABLE"' in server.get("/metrics").text)
+        eventually(lambda: server.post("wide:predict", {"instances": [0.5]}).ok)
 
 
 def test_bodies_that_are_still_arriving_are_bounded(folder):

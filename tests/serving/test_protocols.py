@@ -175,7 +175,7 @@ def test_a_wsgi_application_gets_the_body():
         b"Content-Encoding: gzip",
     ]
     head = HeadCache(Settings(), lambda _: None).parse(b"\r\n".join(lines))
-    reply = WsgiBridge(validator(application), Settings(), 1).run(head, gzip.compress(b"[1]"))
+    reply = WsgiBridge(validator(application), Settings(), None, 1).run(head, gzip.compress(b"[1]"))
     assert (reply.status, json.loads(reply.body)) == (b"200 OK", {"got": [1], "n": "1"})
 
 

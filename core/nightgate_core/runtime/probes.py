@@ -75,10 +75,10 @@ def judge_probes(signature: Signature, probes: Probes) -> Finding:
     gap = 0.0
     for name, cells in probes.outputs.items():
         expected = np.array(cells, np.float64)
-        known = np.isfinite(expected)
-        if known.any():
-            gaps = np.abs(outputs[name].astype(np.float64) - expected)[known]
-            gap = np.maximum(gap, gaps.max() / (np.abs(expected[known]).max() or 1.0))
+        is_finite = np.isfinite(expected)
+        if is_finite.any():
+            gaps = np.abs(outputs[name].astype(np.float64) - expected)[is_finite]
+            gap = np.maximum(gap, gaps.max() / (np.abs(expected[is_finite]).max() or 1.0))
     return finding(
         "probes",
         sound=gap <= MAX_PROBE_GAP,

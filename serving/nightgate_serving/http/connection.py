@@ -116,6 +116,7 @@ class Connection(asyncio.Protocol):
         binding = self._routes[head.line]
         if (held := self._site.held) is not None and binding.route.needs_models and not refusal:
             held.append((self, head, body))
+            self._buffers.request_bytes += len(body)
             return
         self._headers = binding.headers
         now = monotonic()

@@ -35,6 +35,7 @@ class Handler(NamedTuple):
 
     handle: Handle
     headers: bytes = JSON
+    is_timed: bool = True  # Whether --rest_api_timeout_in_ms applies.
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Route:
     api: str  # Its name in metrics and logs. A group named `model` gives the model's.
     bind: Callable[[Parameters], Handler]
     needs_token: bool = True
-    needs_models: bool = True  # At start-up it waits for them. It is also held to the timeout.
+    needs_models: bool = True  # At start-up, its requests wait until they have loaded.
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +86,7 @@ class RouteTable(dict[bytes, Binding]):
         except StatusError as error:
             handler = failing(error)
         meter = self._shared.meters.get(parameters.get("model", ""), route.api, "REST")
-        seconds = self._shared.settings.http_timeout_seconds if route.needs_models else math.inf
+        seconds = self._shared.settings.http_timeout_seconds if handler.is_timed else math.inf
         binding = Binding(route, handler.handle, handler.headers, meter, seconds)
         if len(line) <= _MAX_REMEMBERED_BYTES:
             if len(self) >= _MAX_REMEMBERED_LINES:
@@ -105,6 +106,6 @@ def query(answer: Callable[[Parameters], Awaitable[bytes]]) -> Callable[[Paramet
         def handle(call: Call, *_: object) -> None:
             call.answer_later(asyncio.ensure_future(answer(parameters)))
 
-        return Handler(handle)
+        return Handler(handle, is_timed=False)
 
     return bind

@@ -47,6 +47,7 @@ class Site:
     def release_held(self) -> None:
         held, self.held = self.held or [], None
         for connection, head, body in held:
+            self.shared.buffers.request_bytes -= len(body)
             if connection in self.connections:
                 connection.start(head, body)
 

@@ -12,6 +12,7 @@ from nightgate_serving.config.settings import Settings
 from nightgate_serving.http.bodies import gunzip
 from nightgate_serving.http.heads import Head
 from nightgate_serving.http.routes import Handler, Parameters, Reply
+from nightgate_serving.inference.buffers import Buffers
 from nightgate_serving.inference.call import Call
 
 # The body reaches the application whole and unpacked, so these no longer describe it.
@@ -21,15 +22,28 @@ _FRAMING = (b"content-length", b"content-encoding", b"transfer-encoding")
 class WsgiBridge:
     """Use `bind` as a route's. Each bridge has threads of its own, so none holds up another."""
 
-    def __init__(self, application: WSGIApplication, settings: Settings, threads: int) -> None:
+    def __init__(
+        self, application: WSGIApplication, settings: Settings, buffers: Buffers, threads: int
+    ) -> None:
+        self._buffers = buffers
         self._application, self._settings = application, settings
         self._threads = ThreadPoolExecutor(threads)
 
     def bind(self, _: Parameters) -> Handler:
-        return Handler(self._handle)
+        return Handler(self._handle, is_timed=False)
+
+    def bind_without_body(self, _: Parameters) -> Handler:
+        """For a route that needs no token, where nobody should get a body unpacked."""
+        return Handler(lambda call, head, _: self._handle(call, head, b""), is_timed=False)
 
     def _handle(self, call: Call, head: Head, body: bytes) -> None:
-        call.answer_later(asyncio.wrap_future(self._threads.submit(self.run, head, body)))
+        def release(_: object) -> None:
+            self._buffers.request_bytes -= len(body)
+
+        self._buffers.request_bytes += len(body)
+        reply = asyncio.wrap_future(self._threads.submit(self.run, head, body))
+        reply.add_done_callback(release)
+        call.answer_later(reply)
 
     def run(self, head: Head, body: bytes) -> Reply:
         content, opening = io.BytesIO(), [b"", b""]

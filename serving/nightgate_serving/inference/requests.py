@@ -77,12 +77,12 @@ def example_signature(
 
 def _fits(signature: Signature, method: Method) -> bool:
     inputs = {alias: spec.dtype for alias, spec in signature.inputs.items()}
-    known = [alias for alias in signature.outputs if alias in _OUTPUTS[method]]
+    usual = [alias for alias in signature.outputs if alias in _OUTPUTS[method]]
     return (
         inputs == {"inputs": DT_STRING}
         and 0 < len(signature.outputs) <= len(_OUTPUTS[method])
-        and len(known) > 0
-        and all(signature.outputs[alias].dtype == _OUTPUTS[method][alias] for alias in known)
+        and len(usual) > 0
+        and all(signature.outputs[alias].dtype == _OUTPUTS[method][alias] for alias in usual)
     )
 
 

@@ -118,16 +118,21 @@ class HttpServer:
 
 def _route_table(queries: Queries) -> RouteTable:
     shared, application = queries.catalog.shared, create_app(queries, asyncio.get_running_loop())
-    probes = WsgiBridge(application, shared.settings, 1)  # Slow pages must not delay these.
-    pages = WsgiBridge(application, shared.settings, _PAGE_THREADS)
+    # The probes have a thread of their own, so that slow pages cannot delay them.
+    probes = WsgiBridge(application, shared.settings, shared.buffers, 1)
+    pages = WsgiBridge(application, shared.settings, shared.buffers, _PAGE_THREADS)
     routes = RouteTable(shared)
+
+    def add_open(pattern: bytes, bridge: WsgiBridge) -> None:
+        bind = bridge.bind_without_body
+        routes.add(Route(pattern, "other", bind, needs_token=False, needs_models=False))
+
     # A browser sends no credentials with the OPTIONS request that comes before a call.
     for pattern in (rb"\S+ /(?:healthz|readyz)", rb"OPTIONS .*"):
-        routes.add(Route(pattern, "other", probes.bind, needs_token=False, needs_models=False))
+        add_open(pattern, probes)
     if shared.settings.public_metrics:
         for path in filter(None, ("/metrics", shared.settings.metrics_path)):
-            pattern = b"GET " + re.escape(path.encode())
-            routes.add(Route(pattern, "other", pages.bind, needs_token=False, needs_models=False))
+            add_open(b"GET " + re.escape(path.encode()), pages)
     for add_routes in _PROTOCOLS:
         add_routes(routes, queries)
     routes.add(Route(rb".*", "other", pages.bind, needs_models=False))

@@ -30,11 +30,15 @@ UNFIT = (ValueError, RecursionError)  # What `decode` raises.
 
 
 class Unsupported(Exception):
-    """The rows of this signature have no fixed form."""
+    """No decoder can be compiled for this signature, so the general reader must do."""
 
 
 class CompiledDecoder:
-    """`decode(body)` gives a payload and its number of rows. `gather` makes a feed of payloads."""
+    """Reads the requests to one signature that are spelled in one way.
+
+    `decode` checks a body, and gives a payload of Python values with its number of rows. `gather`
+    turns the payloads of a whole batch into a feed, which is quicker than converting each.
+    """
 
     def __init__(
         self, endpoint: Endpoint, request_shape: RequestShape, first_feed: Feed, *, by_row: bool
@@ -141,17 +145,19 @@ def _flat_array(values: Sequence[Any], dtype: np.dtype[Any]) -> Array:
 
 def _plain_cells(endpoint: Endpoint, first_feed: Feed) -> tuple[dict[str, Any], Feeder]:
     """Declared shapes are often vague or wrong, so the shapes are those of a real request."""
-    forms = [(alias, array.dtype, array.shape[1:]) for alias, array in first_feed.inputs().items()]
-    if not all(math.prod(shape) for *_, shape in forms):
+    layouts = [
+        (alias, array.dtype, array.shape[1:]) for alias, array in first_feed.inputs().items()
+    ]
+    if not all(math.prod(shape) for *_, shape in layouts):
         raise Unsupported
     cells = {
         alias: functools.reduce(_list_of, reversed(shape), _leaf(endpoint.signature.inputs[alias]))
-        for alias, _, shape in forms
+        for alias, _, shape in layouts
     }
 
     def feed(columns: Columns) -> Feed:
         arrays = {}
-        for (alias, dtype, shape), values in zip(forms, columns, strict=False):
+        for (alias, dtype, shape), values in zip(layouts, columns, strict=False):
             for _ in shape:
                 values = _joined(values)
             arrays[alias] = _flat_array(values, dtype).reshape(-1, *shape)

@@ -55,7 +55,10 @@ def each_columnar(outputs: Tensors, spans: list[slice] | None) -> list[bytes]:
 
 
 def _table(outputs: Tensors) -> tuple[bytes, list[list[bytes]]]:
-    """A row with a slot for each output, and what fills them. An output is written, then cut up."""
+    """A template for one row, with a slot for each output, and each output's cells to fill it.
+
+    Writing an output whole and cutting the text into rows is quicker than writing each row.
+    """
     if row_count(outputs) is None:
         raise invalid(
             'The outputs do not have one entry for each row. Send "inputs" in place of "instances".'
@@ -117,7 +120,7 @@ def _base64(value: bytes) -> bytes:
 
 
 class _Texts(dict[bytes, bytes]):
-    """Class names come back again and again."""
+    """Strings as JSON. It pays because the same class names recur in every answer."""
 
     def __missing__(self, value: bytes) -> bytes:
         try:
