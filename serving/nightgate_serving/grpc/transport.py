@@ -26,6 +26,8 @@ _AWAITED_CALLS = 16
 _MAX_UNCLAIMED_CALLS = 3000
 _TURN_SECONDS = 0.004  # Then HTTP callers and the queues have their turn.
 _LAST_CALL_SECONDS = 0.1  # For a call that is already on the wire when draining starts.
+# In a flood, waking for each call costs as much as refusing it, so calls are left to gather.
+_FLOOD_PAUSE_SECONDS = 0.008
 _NO_DEADLINE_SECONDS = 1e8  # The core gives a call that has no deadline one in the far future.
 _MAX_REQUEST_ID_LENGTH = 200
 # By default the core cancels calls at random from 1,000 on, before a queue can say that it is full.
@@ -39,22 +41,22 @@ class Exchange:
     """One gRPC call. It may have one `receive` and one `send` under way at a time."""
 
     __slots__ = (
-        "_buffers",
         "_call",
         "_has_begun",
         "_is_watched",
         "_metadata",
         "_sending",
+        "_transport",
         "deadline",
         "states_deadline",
     )
 
-    def __init__(self, arrival: Event, buffers: Buffers) -> None:
+    def __init__(self, arrival: Event, transport: "Transport") -> None:
         seconds = arrival.call_details.deadline - time.time()
         self.deadline: float = time.monotonic() + seconds
         self.states_deadline: bool = seconds < _NO_DEADLINE_SECONDS
         self._metadata: dict[str, str] = dict(arrival.invocation_metadata)
-        self._call, self._buffers = arrival.call, buffers
+        self._call, self._transport = arrival.call, transport
         self._sending: Any = None  # The call, while a large answer to it is on its way.
         self._has_begun = self._is_watched = False
 
@@ -98,6 +100,7 @@ class Exchange:
         operations, trailers, code, details = self._opening(), None, Code.OK, ""
         if isinstance(outcome, StatusError):
             code, details = outcome.code, message_of(outcome)
+            self._transport.has_refused |= code == Code.UNAVAILABLE
             trailers = (("x-request-id", request_id),) if request_id else None
         elif outcome is not None:
             operations.append(cygrpc.SendMessageOperation(outcome, 0))
@@ -106,13 +109,13 @@ class Exchange:
             operations.append(cygrpc.ReceiveCloseOnServerOperation(0))
         if self._call and isinstance(outcome, bytes) and len(outcome) > SMALL_BYTES:
             self._sending = self._call
-            self._buffers.hold_answer(self, len(outcome))
+            self._transport.buffers.hold_answer(self, len(outcome))
         self._start(operations, self._sent if self._sending else _ignore)
         self._call = None  # A drain waits until every call has been let go.
 
     def _sent(self, _: Event) -> None:
         self._sending = None
-        self._buffers.hold_answer(self, 0)
+        self._transport.buffers.hold_answer(self, 0)
 
     def _opening(self) -> list[Any]:
         if self._has_begun:
@@ -138,7 +141,8 @@ class Transport:
     def __init__(
         self, methods: Mapping[str, Method], options: Mapping[str, str | int], buffers: Buffers
     ) -> None:
-        self._buffers = buffers
+        self.buffers = buffers
+        self.has_refused = False  # Since the loop last ran out of events.
         self._methods = {path.encode(): method for path, method in methods.items()}
         self._loop = asyncio.get_running_loop()
         self._events = cygrpc.CompletionQueue()
@@ -190,7 +194,7 @@ class Transport:
         self._await_call()
         if arrival.success:
             method = self._methods.get(arrival.call_details.method, _unimplemented)
-            method(Exchange(arrival, self._buffers))
+            method(Exchange(arrival, self))
 
     def _wait_out_lulls(self) -> None:
         """The queue has nothing that the loop could wait on, so a thread does, only while idle."""
@@ -210,6 +214,9 @@ class Transport:
     def _look_again(self) -> None:
         if (event := self._events.poll(0)).tag:
             self._dispatch(event)
+        elif self.has_refused:
+            self.has_refused = False
+            self._loop.call_later(_FLOOD_PAUSE_SECONDS, self._look_again)
         else:
             self._lulls.put(None)
 
