@@ -8,11 +8,12 @@ PARTS = (
     "sound",
     "broken",
     "sensitivity",
-    "nightly",
+    "others",
+    "others-sound",
+    "days",
     "watching",
     "year",
     "installed",
-    "trainer",
     "latency",
 )
 
@@ -24,7 +25,7 @@ def main():
     parser.add_argument("--tables", nargs="+", metavar="NAME", help="default: all")
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--seeds", type=int, default=10, help="how many")
-    parser.add_argument("--days-apart", type=int, default=1, help="between nightly retrains")
+    parser.add_argument("--days", type=int, default=40, help="to replay, each with a retrain")
     parser.add_argument("--look-minutes", type=int, default=60, help="between looks in the year")
     options = parser.parse_args()
     if not options.data.is_dir():
@@ -32,7 +33,7 @@ def main():
     # Threads only slow such small fits down. Both settings must precede the imports.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    from benchmarks.drill import candidates, installed, nightly, sensitivity, watching
+    from benchmarks.drill import candidates, days, installed, other_models, sensitivity, watching
     from benchmarks.drill.tables import LABELS, read_table
 
     tables = [read_table(options.data, name) for name in options.tables or LABELS]
@@ -41,11 +42,12 @@ def main():
         "sound": lambda: candidates.run_sound(tables, seeds),
         "broken": lambda: candidates.run_broken(tables, seeds),
         "sensitivity": lambda: sensitivity.run(tables, seeds),
-        "nightly": lambda: nightly.run(tables, options.days_apart),
+        "others": lambda: other_models.run(seeds),
+        "others-sound": lambda: other_models.run(seeds, [other_models.SOUND]),
+        "days": lambda: days.run(options.data, options.days, seeds[0]),
         "watching": lambda: watching.run(tables, seeds),
         "year": lambda: watching.run_year(tables, seeds, options.look_minutes),
         "installed": lambda: installed.run(tables, seeds[0]),
-        "trainer": lambda: installed.run_trainer(tables, seeds[0]),
         "latency": lambda: installed.run_latency(tables, seeds[0]),
     }[options.part]()
 

@@ -1,16 +1,22 @@
 """Sound and broken candidates, each offered with a manifest and without one."""
 
 import itertools
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
+from benchmarks.drill.deliveries import (
+    around_the_switch,
+    as_bursts,
+    copy_in,
+    install_on_labels,
+    publish_on_labels,
+)
 from benchmarks.drill.faults import broken_networks, broken_tables
 from benchmarks.drill.networks import fit
 from benchmarks.drill.report import Tally
-from benchmarks.drill.stages import Stages, around_the_switch
 from benchmarks.drill.tables import Night, night_and_traffic
+from benchmarks.drill.trials import Trial, run_trials
 
 WAYS = {"With a manifest": True, "Without": False}
 RARE_SHARE = 0.01
@@ -25,24 +31,29 @@ def run_broken(tables, seeds):
 
 
 def _run(tally, cases, is_right, tables, seeds):
-    for seed, table in itertools.product(seeds, tables):
-        for case in cases(table, seed):
-            for kind, way, objection in offer_all(*case):
-                tally.add(kind, way, is_right(objection), f"{table.name}, seed {seed}: {objection}")
+    trials = (
+        trial
+        for seed, table in itertools.product(seeds, tables)
+        for case in cases(table, seed)
+        for trial in trials_of(f"{table.name}, seed {seed}", *case)
+    )
+    for trial, objection in run_trials(trials):
+        tally.add(trial.kind, trial.way, is_right(objection), f"{trial.case}: {objection}")
     tally.show()
 
 
 def is_stopped(objection):
-    return objection is not None and objection[0] != "after switching"
+    return objection is not None and objection.stage != "after switching"
 
 
-def offer_all(incumbent, traffic, offers, ways=WAYS):
+def trials_of(case, incumbent, traffic, offers, ways=WAYS):
     """The incumbent and each offer are a network and the night that it was trained on."""
-    for way in ways:
-        with tempfile.TemporaryDirectory() as base:
-            stages = Stages(Path(base), manifests=WAYS[way]).install(*incumbent)
-            for kind, offer in offers.items():
-                yield kind, way, stages.offer(*offer, *around_the_switch(traffic))
+    bursts = [as_bursts(part.columns) for part in around_the_switch(traffic)]
+    for way, (kind, offer) in itertools.product(ways, offers.items()):
+        deliveries = partial(copy_in, incumbent[0]), partial(copy_in, offer[0])
+        if WAYS[way]:
+            deliveries = partial(install_on_labels, *incumbent), partial(publish_on_labels, *offer)
+        yield Trial(kind, way, case, *deliveries, *bursts)
 
 
 def _trained(night, seed=0, **options):

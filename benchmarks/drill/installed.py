@@ -1,7 +1,6 @@
 """The same faults through the installed commands, under a real server with a caller waiting."""
 
 import contextlib
-import io
 import itertools
 import json
 import shutil
@@ -15,26 +14,16 @@ from threading import Event
 import numpy as np
 import requests
 
-from benchmarks.drill.faults import broken_networks, broken_tables, later_fault
+from benchmarks.drill.deliveries import around_the_switch, copy_in
+from benchmarks.drill.faults import broken_networks, later_fault
 from benchmarks.drill.networks import fit
-from benchmarks.drill.nightly import ROWS_A_DAY
 from benchmarks.drill.report import Tally, print_table
-from benchmarks.drill.stages import around_the_switch
 from benchmarks.drill.tables import night_and_traffic
+from benchmarks.drill.trials import serving
 from nightgate_core.errors import EXIT_REFUSED
-from nightgate_core.versions.locations import open_store
 from tests.support.command import eventually, nightgate
-from tests.support.server import Server
 
 STOPPED = ("refused", "held", "failed", "waiting")
-# Across the turn of bike's year, and the day when three constant columns of electricity wake up.
-NIGHTS = (362, 366, 370, 374)
-
-
-@contextlib.contextmanager
-def serving(base):
-    with contextlib.redirect_stdout(io.StringIO()), Server(base) as server:  # It prints its log.
-        yield server
 
 
 def ask(server, rows, session=None):
@@ -67,12 +56,6 @@ def caller(server, traffic):
         finally:
             stopping.set()
             calling.result()
-
-
-def copy_in(network, base):
-    with open_store(base).reserve() as attempt:
-        network.export(attempt.export)
-        return int(attempt.store.commit(attempt).name)
 
 
 def is_stopped(server, version):
@@ -135,34 +118,6 @@ def _train(table, base, *flags, clock=None):
     return _gated(
         "train", data, "--label", *table.schema.labels, "--export", base, "--model=linear", *flags
     )
-
-
-def run_trainer(tables, seed):
-    """Tables in time order are retrained night by night. The others are broken."""
-    tally = Tally("nightgate train")
-    for table in tables:
-        with tempfile.TemporaryDirectory() as scratch:
-            if table.name in ROWS_A_DAY:
-                for day in NIGHTS:
-                    rows = table[: day * ROWS_A_DAY[table.name]]
-                    version = _train(rows, Path(scratch, "m"), clock="row")
-                    tally.add("nightly retrains published", table.name, version, f"day {day}")
-            else:
-                _break_training(table, seed, Path(scratch, "m"), tally)
-    tally.show(total=False)
-
-
-def _break_training(table, seed, base, tally):
-    night, traffic = night_and_traffic(table, seed)
-    _train(night.table, base)
-    with serving(base) as server:
-        with caller(server, around_the_switch(traffic)[0]) as outcomes:
-            for kind, broken in broken_tables(night.table, seed).items():
-                tally.add(f"{kind}: refused", table.name, not _train(broken, base), "published")
-        version = _train(night.table, base, "--seed=1")
-        tally.add("reseeded: went live", table.name, version and not is_stopped(server, version))
-    for is_right in outcomes:
-        tally.add("answers that were the sound version's", table.name, is_right)
 
 
 def run_latency(tables, seed):

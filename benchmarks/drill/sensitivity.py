@@ -2,22 +2,27 @@
 
 from dataclasses import replace
 
-from benchmarks.drill.candidates import is_stopped, offer_all
+from benchmarks.drill.candidates import is_stopped, trials_of
 from benchmarks.drill.networks import fit
 from benchmarks.drill.report import Tally
 from benchmarks.drill.tables import night_and_traffic
+from benchmarks.drill.trials import run_trials
 
 
 def run(tables, seeds):
     tally = Tally("Fault, stopped before the switch")
+    for trial, objection in run_trials(_trials(tables, seeds)):
+        tally.add(trial.kind, trial.way, is_stopped(objection))
+    tally.show(total=False)
+
+
+def _trials(tables, seeds):
     for table in (table for table in tables if len(table.schema.classes) <= 2):
         for seed in seeds:
             night, traffic = night_and_traffic(table, seed)
             network = fit(night.training, seed)
             offers = {kind: (bent, night) for kind, bent in _bent(network, table, seed).items()}
-            for kind, way, objection in offer_all((network, night), traffic, offers):
-                tally.add(kind, way, is_stopped(objection))
-    tally.show(total=False)
+            yield from trials_of(table.name, (network, night), traffic, offers)
 
 
 def _bent(network, table, seed):

@@ -12,14 +12,16 @@ from benchmarks.drill.report import Tally, print_table
 from benchmarks.drill.tables import night_and_traffic
 from nightgate_core.data.rows import take
 from nightgate_core.gate.drift import WINDOW_ROWS, DriftWindow
-from nightgate_core.gate.replay import Pairs, ReplayContext
-from nightgate_core.gate.rollback import LONG_WINDOW_ROWS, RollbackJudge
+from nightgate_core.gate.pairs import Pairs, ReplayContext
+from nightgate_core.gate.rollback import RollbackJudge
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.sketch import series
+from nightgate_core.statistics.variation import variation_of
 from nightgate_core.versions.limits import Limits
 
 LIFETIMES_IN_DAYS = (1, 1, 1, 1, 3, 1, 1, 1, 1, 3, 30)
 MINUTES_A_DAY = 1440
+MAX_REPLAYED_ROWS = 10_000  # A server keeps no more between two looks.
 FAULTS = {
     "NaN": lambda y: y * np.nan,
     "stuck": lambda y: 0 * y + 3e-5,
@@ -41,6 +43,7 @@ class Versions:
         self.pairs = self.answer(traffic.columns)
         watched = held_out | series({"y": self.new.predict(held_out)})
         self.reference = {name: describe(cells) for name, cells in watched.items()}
+        self.variations = {k: variation_of(cells, len(cells)) for k, cells in watched.items()}
         self.watched = traffic.columns | series(self.pairs.candidate)
 
     def answer(self, columns):
@@ -52,7 +55,7 @@ class Versions:
     def judge(self, earlier_rows):
         """With no manifest, so that no labels vouch for the new version."""
         judge = RollbackJudge(ReplayContext("the previous version", Limits()))
-        judge.judge(self.pairs.only(self.draw(earlier_rows)))
+        judge.add(self.pairs.only(self.draw(earlier_rows)))
         return judge
 
 
@@ -76,12 +79,22 @@ def run(tables, seeds):
         tally.show()
 
 
+def _judged(judge, pairs):
+    judge.add(pairs)
+    return judge.verdict()
+
+
+def _drift(window, columns):
+    window.add(columns, slice(None))
+    return window.drift(Limits().max_drift, are_recent_rows_varied=True)
+
+
 def _is_rolled_back(versions, fault, share):
     judge, rows = versions.judge(2000), round(100 / share)
     for _ in range(10):
         pairs = versions.pairs.only(versions.draw(rows))
         pairs.candidate["y"][:: rows // 100] = fault(pairs.candidate["y"][:: rows // 100])
-        if judge.judge(pairs).refused:
+        if _judged(judge, pairs).refused:
             return True
     return False
 
@@ -94,15 +107,15 @@ def _false_rollback(versions, kind, share):
         for name, scale in zip(network.numbers, network.scales, strict=True):
             cells = columns[name]
             cells[is_odd] = (cells * 100 if kind == "times 100" else cells + 3 * scale)[is_odd]
-        if (verdict := judge.judge(versions.answer(columns))).refused:
+        if (verdict := _judged(judge, versions.answer(columns))).refused:
             return verdict.reason
     return None
 
 
 def _is_reported(versions, name, deviations):
-    cells, window = versions.columns[name], DriftWindow(versions.reference)
-    window.add({name: cells[versions.draw(WINDOW_ROWS)] + deviations * np.nanstd(cells)})
-    return window.drift(Limits().max_drift)[name].drifted
+    cells, window = versions.columns[name], DriftWindow(versions.reference, versions.variations)
+    shifted = cells[versions.draw(WINDOW_ROWS)] + deviations * np.nanstd(cells)
+    return _drift(window, {name: shifted})[name].drifted
 
 
 def run_year(tables, seeds, look_minutes):
@@ -117,14 +130,13 @@ def run_year(tables, seeds, look_minutes):
 def _year(fleet, rate, look_minutes):
     days_left, totals, nearest = 365, np.zeros(5, int), 0.0
     for versions, days in zip(itertools.cycle(fleet), itertools.cycle(LIFETIMES_IN_DAYS)):
-        judge, window = versions.judge(0), DriftWindow(versions.reference)
+        judge, window = versions.judge(0), DriftWindow(versions.reference, versions.variations)
         looks = list(_looks(min(days, days_left) * MINUTES_A_DAY * rate, look_minutes * rate))
         is_rolled_back = has_alert = False
         for fresh in looks:
             rows = versions.draw(fresh)
-            is_rolled_back |= judge.judge(versions.pairs.only(rows)).refused
-            window.add(take(versions.watched, rows[-WINDOW_ROWS:]))
-            for drift in window.drift(Limits().max_drift).values():
+            is_rolled_back |= _judged(judge, versions.pairs.only(rows)).refused
+            for drift in _drift(window, take(versions.watched, rows[-WINDOW_ROWS:])).values():
                 has_alert |= drift.drifted
                 nearest = max(nearest, drift.value / drift.limit)
         totals += (1, len(looks), sum(looks), is_rolled_back, has_alert)
@@ -139,4 +151,4 @@ def _looks(rows, rows_between):
     while seen < rows:
         step = min(max(seen // 2, 20), rows_between, rows - seen)
         seen += step
-        yield min(step, LONG_WINDOW_ROWS)  # The windows hold no more.
+        yield min(step, MAX_REPLAYED_ROWS)

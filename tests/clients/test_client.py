@@ -216,3 +216,23 @@ def test_tls_and_tokens(connect, guarded):
     ]:
         with pytest.raises(CallError, match=code):
             connect(server, secure=True, retries=0, **options).status("total")
+
+
+def test_a_retrain_that_uses_a_spare_column_goes_live_without_an_error(tmp_path):
+    table, base = churn_table(), tmp_path / "churn"
+    table.write_csv(file := tmp_path / "churn.csv")
+    train = ("train", file, "--label=churned", "--export", base, "--model=linear", "--epochs=5")
+    nightgate(*train, "--ignore=plan")
+    with (
+        Server(base) as server,
+        Client(server.url) as http,
+        Client(f"grpc://127.0.0.1:{server.grpc_port}") as grpc,
+    ):
+        rows = table.drop("churned").head(50)
+
+        def versions():
+            return {client.predict("churn", rows).version for client in (http, grpc)}
+
+        assert versions() == {1}
+        nightgate(*train)
+        eventually(lambda: versions() == {2})

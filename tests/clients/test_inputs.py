@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from nightgate_client import CallError, Signature, TensorSpec
-from nightgate_client.inputs import to_tensors
+from nightgate_client.inputs import spare_columns, to_tensors
 
 NUMBER, TEXT = TensorSpec("DT_FLOAT", (-1,)), TensorSpec("DT_STRING", (-1,))
 COLUMNS = {
@@ -106,3 +106,11 @@ def test_pandas_categories_durations_and_an_index_that_is_an_input():
 def test_an_id_that_lost_digits_as_a_float_is_refused(rounded):
     with pytest.raises(CallError, match="lost digits"):
         tensors({"id": rounded}, id=TEXT)
+
+
+@pytest.mark.parametrize("form", [dict, pandas.DataFrame, lambda c: pl.DataFrame(c).to_dicts()])
+def test_spare_columns_are_named_without_their_values(form):
+    data = form({"n": [1.5], "email": ["someone@example.com"]})
+    table = Signature(1, {"n": NUMBER}, {}, frozenset(), ignores_extra_inputs=True)
+    assert {name: cells.size for name, cells in spare_columns(data, table).items()} == {"email": 0}
+    assert not spare_columns(data, Signature(1, {"n": NUMBER}, {}, frozenset()))

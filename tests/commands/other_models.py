@@ -31,6 +31,7 @@ LINKS = {
     "constant": lambda z: 0 * z + 0.5,
     "some_nan": lambda z: tf.sigmoid(z) + 0 * tf.sqrt(z + 4),
     "logits": tf.identity,
+    "inverted_logits": tf.negative,
 }
 MODELS = {
     **{
@@ -38,6 +39,7 @@ MODELS = {
         for name, link in LINKS.items()
     },
     "renamed": (lambda **inputs: {"score": tf.sigmoid(logit(**inputs))}, NAMED),
+    "false_promise": (lambda **inputs: {"probabilities": logit(**inputs)}, NAMED),
     "examples": (from_examples, {"examples": tf.TensorSpec([None], tf.string)}),
     "matrix": (lambda m: {"y": m @ [[3.0], [1.0]]}, {"m": tf.TensorSpec([None, 2])}),
     "grid": (lambda g: {"corner": g[:, 1, 0]}, {"g": tf.TensorSpec([None, 2, 2])}),

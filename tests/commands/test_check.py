@@ -16,7 +16,7 @@ def refusals(result):
     return {f["check"] for f in result["verdict"]["findings"] if f["status"] == "refused"}
 
 
-@pytest.mark.parametrize("name", ["sound", "examples"])
+@pytest.mark.parametrize("name", ["sound", "examples", "logits"])
 def test_a_sound_model_passes(models, data, name):
     result = check(models / name, data, "--label", "left")
     assert result["verdict"]["status"] == "passed"
@@ -30,7 +30,8 @@ def test_a_sound_model_passes(models, data, name):
         ("inverted", "skill"),
         ("constant", "spread"),
         ("some_nan", "finite"),
-        ("logits", "probabilities"),
+        ("inverted_logits", "skill"),
+        ("false_promise", "probabilities"),
     ],
 )
 def test_a_broken_model_is_refused(models, data, name, fault):

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from nightgate_core.data.schema import Schema
-from nightgate_core.gate.labelled import Labelled, judge_against, judge_labelled
-from nightgate_core.gate.replay import Pairs, ReplayContext, judge_replay
+from nightgate_core.gate.labelled import Labelled, judge_labelled
+from nightgate_core.gate.pairs import Pairs, ReplayContext
+from nightgate_core.gate.reference import judge_against
+from nightgate_core.gate.replay import judge_replay
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import TableFacts
 
@@ -15,7 +17,7 @@ LOGITS, NOISE = RANDOM.normal(0, 2, (2, 1000, 30))
 
 def refusals(ours, theirs, **known):
     verdict = judge_replay(
-        Pairs({"y": ours}, {"y": theirs}), ReplayContext("version 1", Limits(), **known)
+        [Pairs({"y": ours}, {"y": theirs})], ReplayContext("version 1", Limits(), **known)
     )
     return {found.check for found in verdict.findings if found.status == "refused"}
 
@@ -29,7 +31,7 @@ def softmax(logits):
 def test_a_large_shift_of_one_class_is_refused_and_a_small_one_passes(classes, sign):
     logits, last = LOGITS[:, :classes], sign * np.eye(classes)[-1]
     retrained = logits + 0.1 * NOISE[:, :classes]
-    assert refusals(softmax(retrained + 4.1 * last), softmax(logits)) == {"shift"}
+    assert "shift" in refusals(softmax(retrained + 4.1 * last), softmax(logits))
     assert not refusals(softmax(retrained + 0.9 * last), softmax(logits))
     assert not refusals(softmax(2 * retrained), softmax(logits))
 

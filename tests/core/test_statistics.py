@@ -50,7 +50,7 @@ def test_a_distance_is_a_share(reference, values):
 
 def test_the_distance_of_a_shifted_normal_is_the_known_one():
     random = np.random.default_rng(0)
-    found, part = distance(describe(random.normal(size=10**5)), random.normal(0.5, size=10**5))
+    found, part, *_ = distance(describe(random.normal(size=10**5)), random.normal(0.5, size=10**5))
     assert (found, part) == (pytest.approx(math.erf(0.25 / math.sqrt(2)), abs=0.01), "shift")
 
 

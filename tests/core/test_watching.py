@@ -1,12 +1,12 @@
 """After the switch: each alarm both fires and stays quiet."""
 
+import itertools
+
 import numpy as np
 import pytest
 
-from nightgate_core.gate.drift import DriftWindow
-from nightgate_core.gate.replay import Pairs, ReplayContext
+from nightgate_core.gate.pairs import Pairs, ReplayContext
 from nightgate_core.gate.rollback import RollbackJudge
-from nightgate_core.statistics.distribution import describe
 from nightgate_core.versions.limits import Limits
 
 
@@ -24,10 +24,18 @@ def healthy(random, rows):
     return theirs + random.normal(0, 2, rows), theirs
 
 
-def rolls_back(baseline, batches):
-    judge = RollbackJudge(ReplayContext("version 1", Limits()))
-    assert judge.judge(pairs(*baseline)).status == "passed"
-    return any(judge.judge(pairs(*batch)).refused for batch in batches)
+def judged(batches, **known):
+    """The verdict after each batch."""
+    judge = RollbackJudge(ReplayContext("version 1", Limits(), **known))
+    for batch in batches:
+        judge.add(batch if isinstance(batch, Pairs) else pairs(*batch))
+        yield judge.verdict()
+
+
+def rolls_back(baseline, batches, **known):
+    verdicts = judged(itertools.chain([baseline], batches), **known)
+    assert next(verdicts).status == "passed"
+    return any(verdict.refused for verdict in verdicts)
 
 
 def faulty(random, value, every, affected):
@@ -37,7 +45,7 @@ def faulty(random, value, every, affected):
         yield ours, theirs
 
 
-@pytest.mark.parametrize("value", [np.nan, 100.0, np.linspace(1e4, 2e4, 50)])
+@pytest.mark.parametrize("value", [np.nan, 0.0, np.linspace(1e4, 2e4, 50)])
 @pytest.mark.parametrize("every", [1, 20, 200])
 def test_a_thousand_affected_rows_roll_back_however_thinly_spread(random, value, every):
     assert rolls_back(healthy(random, 500), faulty(random, value, every, 1000))
@@ -70,15 +78,62 @@ def test_rows_that_upset_both_versions_do_not(random, share):
     assert not rolls_back(healthy(random, 500), (wild() for _ in range(10)))
 
 
-def test_rows_far_out_for_the_new_version_alone_do_unless_the_traffic_moved(random):
-    def batches(move):
-        for _ in range(10):
+@pytest.mark.parametrize("vouched", [False, True])
+def test_no_later_segment_convicts_by_disagreement(random, vouched):
+    def batches():
+        for _ in range(30):
             ours, theirs = healthy(random, 500)
-            ours[::10] += 200
-            yield ours + move, theirs + move
+            yield 400 - ours, theirs
 
-    assert rolls_back(healthy(random, 500), batches(move=0))
-    assert not rolls_back(healthy(random, 500), batches(move=20))
+    assert not rolls_back(healthy(random, 500), batches(), vouched=vouched)
+
+
+def test_rows_far_off_convict_only_an_unvouched_version_and_not_in_one_burst(random):
+    def batches(count):
+        return (
+            (100 * ours, theirs) for ours, theirs in (healthy(random, 2000) for _ in range(count))
+        )
+
+    assert rolls_back(healthy(random, 500), batches(3))
+    assert not rolls_back(healthy(random, 500), batches(1))
+    assert not rolls_back(healthy(random, 500), batches(10), vouched=True)
+
+
+def test_unknown_users_may_share_an_average_answer(random):
+    assert not rolls_back(healthy(random, 500), faulty(random, 101.0, 1, 5000))
+
+
+def test_an_input_that_the_previous_version_ignores_may_explain_a_stuck_answer(random):
+    assert not rolls_back(healthy(random, 500), faulty(random, 0.0, 1, 1000), reads_more=True)
+
+
+def test_an_inverted_version_is_caught_once_real_rows_follow_a_probe(random):
+    def inverted(spread):
+        theirs = random.normal(100, spread, 300)
+        return 200 - theirs, theirs
+
+    statuses = [v.status for v in judged([*map(inverted, [0.01] * 50 + [20] * 2)])]
+    assert statuses == ["unverified"] * 51 + ["refused"]
+
+
+def test_invalid_requests_count_only_if_they_are_most_of_the_traffic(random):
+    invalid = Pairs({}, {}, rejected=300)
+    assert not rolls_back(healthy(random, 500), [invalid])
+    assert rolls_back(healthy(random, 500), [invalid] * 3)
+
+
+def test_two_versions_that_are_broken_alike_need_a_witness(random):
+    def needs_witness(output, inputs):
+        judge = RollbackJudge(ReplayContext("version 1", Limits()))
+        judge.add(Pairs({"y": output}, {"y": output}, inputs={"x": inputs}))
+        return judge.needs_witness
+
+    varied = random.normal(size=(100, 8))
+    probe = np.column_stack([np.ones((100, 7)), random.random(100)])
+    assert needs_witness(np.full(100, np.nan), varied)
+    assert needs_witness(np.full(100, 0.3), varied)
+    assert not needs_witness(np.full(100, 0.3), probe)
+    assert not needs_witness(random.random(100), varied)
 
 
 def test_a_new_kind_of_row_on_which_both_move_does_not(random):
@@ -88,48 +143,3 @@ def test_a_new_kind_of_row_on_which_both_move_does_not(random):
         return ours, theirs
 
     assert not rolls_back(healthy(random, 500), (mixed() for _ in range(10)))
-
-
-def drifted(reference, live):
-    window = DriftWindow({"x": describe(reference)})
-    window.add({"x": live})
-    return {name: found.part for name, found in window.drift(0.12).items() if found.drifted}
-
-
-def test_a_million_rows_make_no_alarm_of_a_tiny_shift(random):
-    assert drifted(random.normal(size=10**6), random.normal(0.01, size=10**6)) == {}
-
-
-def test_half_a_deviation_is_reported(random):
-    assert drifted(random.normal(size=1000), random.normal(0.5, size=2000)) == {"x": "shift"}
-
-
-def test_drift_names_what_moved(random):
-    words = random.choice(np.array(["a", "b"], object), 1000)
-    numbers, is_odd = random.random(1000), random.random(1000) < 0.3
-    assert drifted(words, np.where(is_odd, "new", words)) == {"x": "unseen or rare categories"}
-    assert drifted(words, np.where(is_odd, "", words)) == {"x": "missing values"}
-    assert drifted(numbers, np.where(is_odd, np.nan, numbers)) == {"x": "missing values"}
-    assert drifted(numbers, np.where(is_odd, 7, numbers)) == {"x": "values out of range"}
-
-
-def test_eight_rows_give_no_verdict(random):
-    window = DriftWindow({"x": describe(random.normal(size=1000))})
-    window.add({"x": np.array([50.0, 60.0] * 4)})
-    assert (window.drift(0.12), window.collapsed()) == ({}, [])
-
-
-@pytest.mark.parametrize("cells", [[np.nan] * 2, [3.0] * 2, [np.nan, 3.0]])
-def test_an_empty_or_constant_reference_keeps_a_working_limit(cells):
-    reference = np.array(cells * 500)
-    assert drifted(reference, reference) == {}
-    assert list(drifted(reference, np.full(1000, 4.0))) == ["x"]
-
-
-def test_a_class_that_was_always_unlikely_has_not_collapsed(random):
-    def outputs():
-        return {"rare": random.random(500) * 1e-9, "usual": random.random(500)}
-
-    window = DriftWindow({name: describe(cells) for name, cells in outputs().items()})
-    window.add(outputs() | {"usual": np.full(500, 3e-5)})
-    assert window.collapsed() == ["usual"]

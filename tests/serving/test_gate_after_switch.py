@@ -1,4 +1,3 @@
-import itertools
 import json
 import os
 import shutil
@@ -8,13 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from nightgate_serving.checker import comparison
-from nightgate_serving.config.settings import Settings
-from nightgate_serving.inference.servable import Servable
-from nightgate_serving.ipc.messages import SampledRows
 from tests.support import models
 from tests.support.command import eventually, nightgate
 from tests.support.server import Server
@@ -35,7 +29,7 @@ def send_unusual_rows(server, count):
 
 
 def wait_until_replayed(server, rows):
-    eventually(lambda: f"on {rows:,} recent" in server.sanity("m")["versions"][0]["reason"])
+    eventually(lambda: f"on {rows:,} distinct" in server.sanity("m")["versions"][0]["reason"])
 
 
 @pytest.mark.parametrize("fault", ["nan", "stuck", "error"])
@@ -53,19 +47,6 @@ def test_a_fault_in_later_traffic_is_rolled_back_for_good(base, fault):
             assert server.states("m") == {2: "END", 1: "AVAILABLE"}
 
 
-def test_a_burst_of_failing_rows_is_followed_up_beyond_the_usual_time(monkeypatch):
-    monkeypatch.setattr(comparison, "monotonic", itertools.count(1, 0.25).__next__)
-    versions = (Servable(models.logistic(fault=fault), Settings()) for fault in ("error", None))
-    replay = comparison.Comparison("serving_default", *versions)
-
-    def pairs(rows):
-        piece = SampledRows("serving_default", {"x": np.array(rows, np.float32)})
-        return replay.pairs([piece], [], 0.1, enough_failures=100)
-
-    assert pairs(models.rows(2000)).rows == 32
-    assert 100 <= pairs(models.rows(1000) + models.rows(1000, unusual=True)).failed < 500
-
-
 def test_repeated_rows_and_a_few_odd_ones_roll_nothing_back(base):
     with Server(base) as server:
         go_live(server, base, models.logistic(fault="nan"))
@@ -76,7 +57,7 @@ def test_repeated_rows_and_a_few_odd_ones_roll_nothing_back(base):
         wait_until_replayed(server, 1510)
         assert server.sanity("m")["live_version"] == 2
         assert server.sanity("m")["outputs"]["y"]["live"]["non_finite"] == 4000
-        assert "non_finite" in server.alerts("m")
+        eventually(lambda: "non_finite" in server.alerts("m"))
 
 
 def test_traffic_that_moves_both_versions_only_alerts(base):
@@ -87,7 +68,7 @@ def test_traffic_that_moves_both_versions_only_alerts(base):
         server.predict("m", [[a, b + 30, c, d] for a, b, c, d in models.rows(2000, seed=2)])
 
         wait_until_replayed(server, 5000)
-        assert "output 'y'" in server.alerts("m")["drift"]
+        assert "output 'y'" in eventually(lambda: server.alerts("m").get("drift"))
         assert server.sanity("m")["live_version"] == 2
 
 

@@ -83,7 +83,7 @@ def other_kinds():
 
     return {
         "classes": (MATRIX, [rows], lambda x, k: {"p": tf.nn.softmax(x * k)}, (1, 1.3, -1)),
-        "embedding": (MATRIX, [rows], lambda x, w: {"e": x @ w}, (first, second, first * 1e-4)),
+        "embedding": (MATRIX, [rows], lambda x, w: {"e": x @ w}, (first, second, first * 1e-5)),
         "labels": (MATRIX, [rows], label, (0, 0.2, 50)),
         "scalar": (
             {"x": tf.TensorSpec([], tf.float32)},

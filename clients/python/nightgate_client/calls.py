@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from nightgate_client.errors import CallError, invalid
-from nightgate_client.inputs import to_tensors
+from nightgate_client.inputs import spare_columns, to_tensors
 from nightgate_client.json_codec import JsonCodec
 from nightgate_client.messages import (
     Codec,
@@ -102,6 +102,7 @@ class Calls:
             _specs(definition.get("outputs", {})),
             frozenset(definition.get("defaults", ())),
             tuple(metadata["metadata"].get("classes", ())),
+            target.signature in metadata["metadata"].get("ignores_extra_inputs", ()),
         )
         return signature
 
@@ -149,10 +150,10 @@ class Calls:
     def _predict(
         self, target: Target, data: object, signature: Signature, deadline: float
     ) -> Call[Prediction]:
-        inputs = to_tensors(data, signature)
+        inputs, spare = to_tensors(data, signature), spare_columns(data, signature)
         for _ in range(_MAX_SWITCHES + 1):
             parts: list[Prediction] = []
-            for request in self._requests(target, inputs, signature):
+            for request in self._requests(target, inputs, spare, signature):
                 reply = yield from self._send(request, deadline)
                 parts.append(self.codec.prediction(reply, signature))
                 if parts[-1].version != signature.version:
@@ -164,18 +165,20 @@ class Calls:
                 return (yield from self.with_classes(whole, target, signature, deadline))
         raise CallError("ABORTED", "The version kept changing during the call. Name one.")
 
-    def _requests(self, target: Target, inputs: Tensors, signature: Signature) -> Iterator[Request]:
+    def _requests(
+        self, target: Target, inputs: Tensors, spare: Tensors, signature: Signature
+    ) -> Iterator[Request]:
         size = self.settings.max_rows
         rows = _separable_rows(inputs, signature) if size else 0
         if not size or rows <= size:
-            request = self.request(target, inputs)
+            request = self.request(target, inputs | spare)
             if rows < 2 or len(request.body) <= self.settings.max_request_bytes:
                 yield request
                 return
             size = (rows + 1) // 2
         for start in range(0, rows, size):
             part = {name: array[start : start + size] for name, array in inputs.items()}
-            yield from self._requests(target, part, signature)
+            yield from self._requests(target, part, spare, signature)
 
     def _ask(self, topic: str, target: Target, deadline: float | None = None) -> Call[Any]:
         request = self.codec.ask(topic, target)

@@ -10,11 +10,25 @@ from nightgate_client.cells import as_numbers, as_texts, exact_array, is_cell
 from nightgate_client.errors import invalid
 from nightgate_client.messages import Array, Signature, Tensors, TensorSpec, numpy_type
 
+_NO_VALUES = np.empty(0, np.float32)
+
 
 def to_tensors(data: Any, signature: Signature) -> Tensors:
     """Columns that the model does not take are not sent."""
     columns = _columns(data, signature)
     return {name: _tensor(name, cells, signature.inputs[name]) for name, cells in columns.items()}
+
+
+def spare_columns(data: Any, signature: Signature) -> Tensors:
+    """The names of the caller's other columns, each with no values.
+
+    They tell the server that a new version may use those columns, and give away nothing more.
+    """
+    if not signature.ignores_extra_inputs:
+        return {}
+    first = data[0] if isinstance(data, Sequence) and data else data
+    names = first if isinstance(first, Mapping) else _column_names(data)
+    return {n: _NO_VALUES for n in names if isinstance(n, str) and n not in signature.inputs}
 
 
 def _columns(data: Any, signature: Signature) -> dict[str, Any]:

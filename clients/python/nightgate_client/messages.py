@@ -76,6 +76,7 @@ class Signature:
     outputs: dict[str, TensorSpec]
     optional_inputs: frozenset[str]
     classes: tuple[str, ...] = ()
+    ignores_extra_inputs: bool = False
 
 
 class Choice(TypedDict, total=False):

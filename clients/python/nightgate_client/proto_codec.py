@@ -74,8 +74,9 @@ class ProtoCodec:
             preserving_proto_field_name=True,
             descriptor_pool=_pool,
         )
-        if classes := fields.get("metadata", {}).get("classes"):  # JSON, in a `StringValue`.
-            fields["metadata"]["classes"] = orjson.loads(classes["value"])
+        for key, entry in fields.get("metadata", {}).items():
+            if "value" in entry:  # All but the signatures are JSON, in a `StringValue`.
+                fields["metadata"][key] = orjson.loads(entry["value"])
         return fields
 
 

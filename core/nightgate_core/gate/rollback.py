@@ -1,220 +1,163 @@
-"""After a switch: decides from a stream of replayed rows whether only the new version broke."""
+"""Judges the live version from a stream of replayed rows, beside the version before it."""
 
-import dataclasses
-import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from nightgate_core.data.rows import join
 from nightgate_core.data.tensors import Array
-from nightgate_core.gate.baseline import Baseline
-from nightgate_core.gate.replay import (
-    MOVED,
-    Pairs,
-    ReplayContext,
-    judge_replay,
-    judge_rows,
+from nightgate_core.gate.agreement import is_flat
+from nightgate_core.gate.pairs import Pairs, ReplayContext, finite_rows, join_pairs
+from nightgate_core.gate.replay import non_finite_rows, verdict_of
+from nightgate_core.gate.segments import (
+    JUDGED_ROLES,
+    Segments,
+    impossible_probabilities,
+    one_number,
 )
+from nightgate_core.gate.votes import Votes
 from nightgate_core.statistics.sketch import series
-from nightgate_core.versions.limits import Bounds
-from nightgate_core.versions.verdict import DISAGREEMENTS, Finding, Verdict, finding
+from nightgate_core.versions.limits import Role
+from nightgate_core.versions.verdict import Finding, Verdict
 
-SHORT_WINDOW_ROWS = 500  # For faults of all the traffic, which should show quickly.
-LONG_WINDOW_ROWS = 10_000  # For faults of a small part of it.
-# Rarer faults add up in a tally, from which every thousand rows take one away.
-_FORGIVEN_SHARE, _TALLY_TIMES = 0.001, 2
-_TALLIED = {
-    "failures": "fails",
-    "finite": "gives NaN or infinity",
-    "segment": "is stuck or far off",
-}
-_SLIGHTLY_MOVED = 0.15
-_MAX_WINDOW_BYTES = 32 << 20
+PERIOD_ROWS = 250
 _MIN_BASELINE_ROWS = 100
-
-_Column = tuple[str, Baseline, Array, Array]  # With the new and the previous version's values.
-
-
-def join_pairs(parts: list[Pairs]) -> Pairs:
-    answered = [part for part in parts if part.answered] or [Pairs({}, {})]
-    return Pairs(
-        join([part.candidate for part in answered]),
-        join([part.incumbent for part in answered]),
-        sum(part.failed for part in parts),
-        next((part.failure for part in parts if part.failure), ""),
-    )
+_FORGIVEN_SHARE = 0.001  # Rarer faults than this never add up to a rollback.
+_MIN_PERIODS = 2  # So that one burst cannot convict.
+_FAULTS = {
+    "failures": "It fails on {rows:,} distinct rows that {other} answers ({detail}).",
+    "finite": "Output {detail!r} is NaN or infinite on {rows:,} distinct rows where {other} gives "
+    "a number.",
+    "probabilities": "Output {detail!r} holds no probabilities on {rows:,} distinct rows.",
+    "bounds": "Output {detail!r} breaks its bounds on {rows:,} distinct rows where {other} keeps "
+    "them.",
+    "segment": "Output {detail!r} is stuck on one extreme value on {rows:,} distinct rows that "
+    "{other} tells apart.",
+    "far_off": "Output {detail!r} is far out of its range on {rows:,} distinct rows where {other} "
+    "is as usual.",
+}
 
 
 class RollbackJudge:
-    """The first sound rows show what is usual for each version. Later rows are held to that."""
+    """Counts the rows with a certain fault, and continues the vote from before the switch."""
 
     def __init__(self, context: ReplayContext) -> None:
-        self._context = context
-        self._baselines: dict[str, Baseline] | None = None
-        self._unusual_share = 0.0  # At most, of sound traffic.
-        self._steady_rows = 0  # Since the traffic last looked changed.
-        self._window: deque[Pairs] = deque()
-        self._rows = self._bytes = 0
-        self._tallies = dict.fromkeys(_TALLIED, 0.0)
+        self._context, self._votes = context, Votes(context)
+        self._open = Pairs({}, {})  # A period that is still filling.
+        self._segments: dict[str, Segments] = {}
+        self._rows = self._rows_shared = 0
+        self._is_invented = True
+        self._totals, self._excess = Counter[str](), dict.fromkeys(_FAULTS, 0.0)
+        self._details: dict[str, str] = {}
 
-    def judge(self, fresh: Pairs) -> Verdict:
-        self._slide(fresh)
-        long, context = join_pairs(list(self._window)), self._context
-        limits = context.limits
-        tolerated = min(max(limits.min_rows - 1, long.rows // 2), limits.rollback_rows - 1)
-        if self._baselines is None:
-            verdict = judge_replay(long, context, tolerated_rows=tolerated)
-            if not verdict.refused and long.answered >= _MIN_BASELINE_ROWS:
-                self._learn_usual(long)
-            return verdict
-        calm, fresh = self._calm(long), self._calm(fresh)
-        # Wild traffic also throws off some rows that leave the previous version in its range.
-        excused = 2 * self._unusual_rows(long)
-        short, columns = self._latest(), self._columns(calm)
-        is_steady = not self._has_traffic_changed(short)
-        self._steady_rows = self._steady_rows + fresh.answered if is_steady else 0
-        gross = {name: usual.stuck_or_wild(ours, theirs) for name, usual, ours, theirs in columns}
-        findings = [
-            *judge_rows(calm, context, tolerated),
-            *self._judge_segments(columns, gross, tolerated, excused),
-            *self._judge_whole(self._calm(short)),
-            *self._judge_tallies(fresh, [rows for rows in gross.values() if rows.sum() > excused]),
-        ]
-        findings = [found for found in findings if found.check not in context.waived]
-        passed = f"Sound beside {context.incumbent_name} on {self._rows:,} recent distinct rows."
-        return Verdict.of(findings, if_passed=passed)
+    @property
+    def roles(self) -> dict[str, Role]:
+        return self._votes.roles
 
-    def _slide(self, fresh: Pairs) -> None:
-        window = self._window
-        self._rows, self._bytes = self._rows + fresh.rows, self._bytes + _bytes(fresh)
-        if window and window[-1].rows < SHORT_WINDOW_ROWS // 5:  # Keeps the parts few.
-            fresh = join_pairs([window.pop(), fresh])
-        window.append(fresh)
-        while len(window) > 1 and (
-            self._rows - window[0].rows >= LONG_WINDOW_ROWS or self._bytes > _MAX_WINDOW_BYTES
-        ):
-            old = window.popleft()
-            self._rows, self._bytes = self._rows - old.rows, self._bytes - _bytes(old)
+    @property
+    def needs_witness(self) -> bool:
+        """Whether both versions seem broken on most rows, so that only an older one could tell."""
+        return self._rows_shared >= max(self._context.limits.min_rows, self._rows / 2)
 
-    def _latest(self) -> Pairs:
-        parts: list[Pairs] = []
-        for part in reversed(self._window):
-            if sum(kept.answered for kept in parts) < SHORT_WINDOW_ROWS:
-                parts.insert(0, part)
-        return join_pairs(parts).only(slice(-SHORT_WINDOW_ROWS, None))
-
-    def _learn_usual(self, pairs: Pairs) -> None:
-        published = self._context.candidate_usual or {}
-        self._baselines = baselines = {
-            name: baseline
-            for name, ours, theirs in self._series(pairs)
-            if (baseline := Baseline.learn(ours, theirs, published.get(name)))
-        }
-        self._context = dataclasses.replace(
-            self._context,
-            candidate_usual={name: usual.ours for name, usual in baselines.items()},
-            incumbent_usual={name: usual.theirs for name, usual in baselines.items()},
-        )
-        unusual = self._unusual_rows(pairs)
-        self._unusual_share = (unusual + 3 * math.sqrt(unusual)) / pairs.answered
-
-    def _series(self, pairs: Pairs) -> list[tuple[str, Array, Array]]:
-        names = self._context.column_names
-        ours, theirs = series(pairs.candidate, names), series(pairs.incumbent, names)
-        return [(name, ours[name], theirs[name]) for name in ours if name in theirs]
-
-    def _columns(self, pairs: Pairs) -> list[_Column]:
-        known = self._baselines or {}
-        return [
-            (n, known[n], ours, theirs) for n, ours, theirs in self._series(pairs) if n in known
-        ]
-
-    def _calm(self, pairs: Pairs) -> Pairs:
-        upset = np.zeros(pairs.answered, bool)
-        for _, usual, _, theirs in self._columns(pairs):
-            upset |= usual.upsets_both(theirs)
-        if not upset.any():
-            return pairs
-        return dataclasses.replace(pairs.only(~upset), failed=pairs.failed, failure=pairs.failure)
-
-    def _unusual_rows(self, pairs: Pairs) -> float:
-        """How many more rows than usual take the previous version out of its range."""
-        rows = np.zeros(pairs.answered, bool)
-        for _, usual, _, theirs in self._columns(pairs):
-            rows |= usual.unusual_for_previous(theirs)
-        return max(float(rows.sum()) - self._unusual_share * len(rows), 0.0)
-
-    def _judge_whole(self, pairs: Pairs) -> Iterator[Finding]:
-        context = self._context
-        if pairs.answered < min(SHORT_WINDOW_ROWS, self._rows, context.limits.rollback_rows):
-            return
-        findings = judge_replay(pairs, context, tolerated_rows=pairs.rows).findings
-        faults = [found for found in findings if found.status == "refused"]
-        if faults and self._has_traffic_changed(pairs):
-            # Only a collapse on rows that really differ still tells.
-            varied = [usual.varies(theirs) for _, usual, _, theirs in self._columns(pairs)]
-            excused = DISAGREEMENTS if any(varied or [True]) else DISAGREEMENTS | {"collapse"}
-            faults = [found for found in faults if found.check not in excused]
-        yield from faults
-
-    def _has_traffic_changed(self, pairs: Pairs) -> bool:
-        context = self._context
-        # A slight move of the previous version is no excuse for a gross one of the new.
-        is_gross = context.has_moved(pairs.candidate, context.candidate_usual)
-        has_moved = context.has_moved(
-            pairs.incumbent, context.incumbent_usual, MOVED if is_gross else _SLIGHTLY_MOVED
-        )
-        return has_moved or self._unusual_rows(pairs) > 0.1 * pairs.answered
-
-    def _judge_segments(
-        self, columns: list[_Column], gross: dict[str, Array], tolerated: int, excused: float
-    ) -> Iterator[Finding]:
-        """Counts rows on which the new version alone is far off, or is stuck on one value."""
-        context = self._context
-        for name, usual, ours, theirs in columns:
-            bounds = context.limits.bounds.get(name, Bounds())
-            is_steady = np.arange(len(ours)) >= len(ours) - self._steady_rows
-            broken = gross[name] | (usual.strays(ours, theirs) & is_steady)
-            broken &= broken.sum() > excused
-            broken |= _outside(bounds, ours) & ~_outside(bounds, theirs)
-            if (count := int(broken.sum())) > tolerated:
-                yield finding(
-                    "segment",
-                    sound=False,
-                    value=count,
-                    limit=tolerated,
-                    fault=f"Output {name!r} is stuck or far out of its range on {count:,} of "
-                    f"{len(ours):,} distinct rows: typically {np.median(ours[broken]):.3g}, where "
-                    f"{context.incumbent_name} gives {np.median(theirs[broken]):.3g}.",
-                )
-                return
-
-    def _judge_tallies(self, fresh: Pairs, gross: list[Array]) -> Iterator[Finding]:
-        """Mere strays are left out, because a better model may rightly be bolder on a few rows."""
+    def add(self, fresh: Pairs) -> None:
+        self._rows += fresh.rows + fresh.unanswered
+        self._is_invented &= fresh.is_invented or not fresh.rows
+        self._open = period = join_pairs([self._open, fresh])
+        votes = self._votes_so_far()
+        self._rows_shared += _broken_in_both(fresh, votes.roles)
         counts = Counter[str]()
-        for found in judge_rows(fresh, self._context, 0):
-            counts[found.check] = max(counts[found.check], int(found.value or 0))
-        if gross and fresh.answered:
-            counts["segment"] = int(np.any(gross, axis=0)[-fresh.answered :].sum())
-        limit = _TALLY_TIMES * self._context.limits.rollback_rows
-        for check, fault in _TALLIED.items():
-            tally = self._tallies[check] + counts[check] - _FORGIVEN_SHARE * fresh.rows
-            self._tallies[check] = max(tally, 0.0)
-            if tally >= limit:
-                message = (
-                    f"It {fault} on a steady trickle of rows that {self._context.incumbent_name} "
-                    f"handles well: at least {tally:,.0f} distinct ones so far."
+        for check, detail, count in self._broken_rows(fresh, votes.roles):
+            if count > counts[check]:
+                counts[check], self._details[check] = count, detail
+        self._totals += counts
+        for check, excess in self._excess.items():
+            self._excess[check] = max(excess + counts[check] - _FORGIVEN_SHARE * fresh.rows, 0.0)
+        if period.answered >= _MIN_BASELINE_ROWS and votes.has_told and not period.is_invented:
+            self._learn_usual(period, votes.roles)
+        self._votes.roles = votes.roles
+        if period.rows >= max(PERIOD_ROWS, self._context.limits.min_rows) or fresh.is_invented:
+            self._votes, self._open = votes, Pairs({}, {})
+
+    def verdict(self) -> Verdict:
+        votes, context = self._votes_so_far(), self._context
+        findings = [*self._judge_counts(), *votes.findings(min_periods=_MIN_PERIODS)]
+        return verdict_of(findings, votes, context, self._rows, is_invented=self._is_invented)
+
+    def _votes_so_far(self) -> Votes:
+        votes = self._votes.copy()
+        votes.add(self._open, may_settle=True)
+        return votes
+
+    def _broken_rows(self, fresh: Pairs, roles: dict[str, Role]) -> Iterator[tuple[str, str, int]]:
+        context = self._context
+        yield "failures", fresh.failure, fresh.failed
+        for name, count in non_finite_rows(fresh, roles).items():
+            yield "finite", name, count
+        yield from (("bounds", *entry) for entry in _out_of_bounds(fresh, context))
+        for name, (ours, theirs) in fresh.shared_outputs().items():
+            if (segments := self._segments.get(name)) and ours.shape == theirs.shape:
+                if segments.role == "probabilities":
+                    yield "probabilities", name, int(impossible_probabilities(ours, theirs).sum())
+                far_off = segments.add(ours, theirs)
+                if not context.vouched:  # It is only disagreement, so it takes three batches.
+                    yield "far_off", name, min(far_off, context.limits.rollback_rows * 2 // 5)
+
+    def _learn_usual(self, pairs: Pairs, roles: dict[str, Role]) -> None:
+        context = self._context
+        for name, (ours, theirs) in pairs.shared_outputs().items():
+            role, both = roles.get(name, "ignore"), finite_rows(ours) & finite_rows(theirs)
+            is_usable = role in JUDGED_ROLES and both.sum() >= _MIN_BASELINE_ROWS / 2
+            if is_usable and name not in self._segments and not is_flat(theirs[both], role):
+                held_out = context.held_out_outputs.items()
+                edges = [x for key, d in held_out if key.partition("[")[0] == name for x in d.edges]
+                values = one_number(np.array(edges, np.float64).reshape(-1, 1, 1), role)
+                self._segments[name] = Segments(role, ours, theirs, values)
+
+    def _judge_counts(self) -> Iterator[Finding]:
+        context, limits = self._context, self._context.limits
+        counts = {check: round(excess) for check, excess in self._excess.items()}
+        totals, details = Counter(self._totals), dict(self._details)
+        # The previous version cannot say whether an input that it ignores explains the answer.
+        for name, segments in () if context.reads_more else self._segments.items():
+            if (stuck := segments.stuck_rows()) > counts["segment"]:
+                counts["segment"], totals["segment"], details["segment"] = stuck, stuck, name
+        for check, count in counts.items():
+            is_most = totals[check] >= limits.min_rows and 2 * totals[check] > self._rows
+            if count >= limits.rollback_rows or (is_most and check != "far_off"):
+                message = _FAULTS[check].format(
+                    rows=totals[check], other=context.incumbent_name, detail=details[check]
                 )
-                yield Finding(check, "refused", message, round(tally), limit)
+                limit = min(limits.rollback_rows, max(self._rows // 2, limits.min_rows)) - 1
+                yield Finding(check, "refused", message, totals[check], limit)
 
 
-def _bytes(pairs: Pairs) -> int:
-    return sum(array.nbytes for array in (*pairs.candidate.values(), *pairs.incumbent.values()))
+def _out_of_bounds(pairs: Pairs, context: ReplayContext) -> Iterator[tuple[str, int]]:
+    if not context.limits.bounds:
+        return
+    ours, theirs = (series(o, context.output_columns) for o in (pairs.candidate, pairs.incumbent))
+    for name in context.limits.bounds.keys() & ours.keys() & theirs.keys():
+        bounds = context.limits.bounds[name]
+        low = -np.inf if bounds.min is None else bounds.min
+        high = np.inf if bounds.max is None else bounds.max
+        is_out = (ours[name] < low) | (ours[name] > high)
+        yield name, int((is_out & (theirs[name] >= low) & (theirs[name] <= high)).sum())
 
 
-def _outside(bounds: Bounds, values: Array) -> Array:
-    low = -np.inf if bounds.min is None else bounds.min
-    high = np.inf if bounds.max is None else bounds.max
-    return np.asarray((values < low) | (values > high))
+def _broken_in_both(pairs: Pairs, roles: dict[str, Role]) -> int:
+    is_broken: Array = np.zeros(pairs.answered, bool)
+    are_flat = []
+    for name, (ours, theirs) in pairs.shared_outputs().items():
+        if (role := roles.get(name, "ignore")) != "ignore":
+            is_broken |= ~finite_rows(ours) & ~finite_rows(theirs)
+            are_flat.append(is_flat(ours, role) and is_flat(theirs, role))
+    if are_flat and all(are_flat) and pairs.answered > 1 and _do_inputs_vary(pairs):
+        return pairs.answered + pairs.unanswered
+    return int(is_broken.sum()) + pairs.unanswered
+
+
+def _do_inputs_vary(pairs: Pairs) -> bool:
+    """A probe changes a value or two. Real rows differ in many."""
+    varying = [
+        (array != array[:1]).any(axis=0).mean() for array in pairs.inputs.values() if array.size
+    ]
+    return bool(varying) and float(np.mean(varying)) > 0.3

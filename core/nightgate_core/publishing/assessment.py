@@ -15,10 +15,11 @@ from nightgate_core.data.rows import take
 from nightgate_core.data.tensors import Array, Tensors, is_float
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.gate import data, labelled, periods, replay, stretches
-from nightgate_core.gate.agreement import are_probabilities
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
 from nightgate_core.gate.late_labels import judge_late_labels
+from nightgate_core.gate.pairs import Pairs, ReplayContext
 from nightgate_core.gate.reference import recorded_correlation
+from nightgate_core.gate.roles import are_probabilities
 from nightgate_core.publishing.comparison import Comparison, compare, judge_table_by_incumbent
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter, open_adapter
@@ -109,12 +110,12 @@ def _incumbent_manifest(references: Sequence[Reference]) -> Manifest | None:
 def _assess_with_labels(
     result: Assessment, evidence: Evidence, truth: labelled.Labelled, incumbent: Manifest | None
 ) -> None:
-    predictions = result.adapter.predictions(result.outputs, evidence.schema)
+    predictions = result.adapter.predictions(result.outputs, evidence.schema, result.limits)
     low, high = predictions.min(), predictions.max()
     if evidence.schema.classes and not -_ROUNDING <= low <= high <= 1 + _ROUNDING:
         message = (
             f"Its outputs run from {low:.3g} to {high:.3g}, so they are not probabilities. "
-            "Export the model with its sigmoid or softmax."
+            "If they are logits, give the output that role in gate.toml."
         )
         result.findings.append(Finding("probabilities", "refused", message))
         return
@@ -205,15 +206,13 @@ def _compare(
     # A column that tonight's table dropped is, to one of our models, a missing value.
     outputs = other.outputs(other.with_missing(evidence.columns))
     if not evidence.truth:
-        pairs = replay.Pairs(
-            take(result.outputs, evidence.distinct), take(outputs, evidence.distinct)
-        )
-        context = replay.ReplayContext(reference.name, result.limits)
-        result.findings.extend(replay.judge_replay(pairs, context).findings)
+        pairs = Pairs(take(result.outputs, evidence.distinct), take(outputs, evidence.distinct))
+        context = ReplayContext(reference.name, result.limits)
+        result.findings.extend(replay.judge_replay([pairs], context).findings)
         return
     if result.predictions is None:
         raise NightgateError("the candidate's predictions are unusable.")
-    theirs = other.predictions(outputs, evidence.schema)
+    theirs = other.predictions(outputs, evidence.schema, result.limits)
     found = compare(evidence, result.predictions, theirs, reference.name, other, result.limits)
     result.comparisons[reference] = found
     # An earlier version that cannot be compared fairly leaves no doubt, as the incumbent does.

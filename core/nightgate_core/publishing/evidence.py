@@ -50,6 +50,8 @@ class Evidence:
     periods: Periods | None = None
     backtest: Backtest | None = None
     partial_columns: frozenset[str] = frozenset()  # The columns that some of the files lack.
+    # Runs of neighbouring rows from all over the table, which show how much days usually differ.
+    runs: Tensors | None = None
 
     @cached_property
     def facts(self) -> TableFacts:

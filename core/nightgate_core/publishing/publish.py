@@ -16,6 +16,7 @@ from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime import probes
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.sketch import series, summarise
+from nightgate_core.statistics.variation import variations
 from nightgate_core.versions.current import CurrentVersions, LocalVersion
 from nightgate_core.versions.manifest import (
     MANIFEST_FILE,
@@ -63,6 +64,9 @@ def publish(
         (export / WARMUP_FILE).write_bytes(probes.warmup_file(signature, rows))
     names = evidence.schema.output_columns
     distinct_outputs = series(take(result.outputs, evidence.distinct), names)
+    runs = evidence.runs or evidence.columns
+    run_outputs = result.adapter.served_outputs(runs) if evidence.runs else result.outputs
+    watched = {c.name: runs[c.name] for c in evidence.schema.columns if c.kind != "date"}
     manifest = Manifest(
         created=time.time(),
         native=native,
@@ -75,6 +79,8 @@ def publish(
         outputs=summarise(result.outputs, names),
         input_distributions=evidence.distributions,
         output_distributions={k: describe(v) for k, v in distinct_outputs.items()},
+        input_variations=variations(watched, evidence.table.rows) if native else {},
+        output_variations=variations(series(run_outputs, names), evidence.table.rows),
         probes=probes.record_probes(signature, rows),
         spellings={
             name: unusual

@@ -14,13 +14,21 @@ from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.errors import InputError
+from nightgate_core.gate.agreement import as_probabilities
 from nightgate_core.gate.interface import Interface
+from nightgate_core.gate.roles import are_logits
 from nightgate_core.runtime.endpoint import BatchSizes, Endpoint, TableEndpoint
 from nightgate_core.runtime.kind import is_table_export
 from nightgate_core.runtime.model import Model, RuntimeOptions, Signature
 from nightgate_core.runtime.packing import PACKED_SIGNATURE
-from nightgate_core.runtime.scoring import in_batches, main_output, signature_inputs
+from nightgate_core.runtime.scoring import (
+    in_batches,
+    main_output,
+    main_output_name,
+    signature_inputs,
+)
 from nightgate_core.runtime.table_values import TableValues
+from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import Manifest, read_manifest
 
 
@@ -67,6 +75,10 @@ class ModelAdapter:
             classes=self.classes,
         )
 
+    def facts(self) -> dict[str, object]:
+        """What a caller cannot tell from the signatures. The metadata routes add it to them."""
+        return {"classes": self.classes} if self.classes else {}
+
     def signature_for(self, method: str) -> str:
         """The signature that a classify or regress request means when it names none."""
         return DEFAULT_SIGNATURE
@@ -88,9 +100,16 @@ class ModelAdapter:
         """Like `outputs`, by the quickest way that the model offers, which the server takes too."""
         return self.outputs(columns)
 
-    def predictions(self, outputs: Mapping[str, Array], schema: Schema) -> Array:
-        """The output that answers the label, as [rows, classes] or [rows, labels] of `schema`."""
+    def predictions(
+        self, outputs: Mapping[str, Array], schema: Schema, limits: Limits | None = None
+    ) -> Array:
+        """The output that answers the label, as [rows, classes] or [rows, labels] of `schema`.
+
+        A classifier's logits become probabilities.
+        """
         table = main_output(outputs)
+        if schema.classes and self._gives_logits(main_output_name(outputs), table, limits):
+            table = as_probabilities(table)
         if len(schema.classes) == 2 and table.shape[1] == 1:
             table = np.hstack([1 - table, table])
         if schema.classes and len(self.classes) == table.shape[1]:
@@ -101,6 +120,19 @@ class ModelAdapter:
                 f"The model gives {table.shape[1]} numbers a row, and the label needs {wanted}."
             )
         return table
+
+    def _gives_logits(self, name: str, table: Array, limits: Limits | None) -> bool:
+        if limits and (setting := limits.outputs.get(name)):
+            return setting.role == "logits"
+        # A few rows may lie between 0 and 1 by chance, so the published range counts too.
+        published = self.manifest.outputs if self.manifest else {}
+        ends = [
+            end or 0.0
+            for key, summary in published.items()
+            if key.partition("[")[0] == name
+            for end in (summary.min, summary.max)
+        ]
+        return are_logits(name, np.append(table[np.isfinite(table)], ends))
 
     def _new_endpoint(self, name: str) -> Endpoint:
         return Endpoint(self.model.signature(name), self._sizes)
@@ -122,6 +154,9 @@ class TableAdapter(ModelAdapter):
     def interfaces(self) -> dict[str, Interface]:
         # The packed signature changes with every new column, and is not for callers.
         return {n: found for n, found in super().interfaces().items() if n != PACKED_SIGNATURE}
+
+    def facts(self) -> dict[str, object]:
+        return super().facts() | {"ignores_extra_inputs": [DEFAULT_SIGNATURE]}
 
     def signature_for(self, method: str) -> str:
         return method

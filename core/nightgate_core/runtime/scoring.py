@@ -16,7 +16,14 @@ from nightgate_core.runtime.model import Signature
 from nightgate_proto import tensor_pb2 as pb
 
 _BATCH_ROWS = 4096
-_USUAL_OUTPUTS = (PROBABILITIES_OUTPUT, PREDICTION_OUTPUT, "scores", "predictions", "outputs")
+_USUAL_OUTPUTS = (
+    PROBABILITIES_OUTPUT,
+    PREDICTION_OUTPUT,
+    "scores",
+    "predictions",
+    "outputs",
+    "logits",
+)
 _WANTS_INT64 = re.compile(r"Key: (.+?)(?:, Index: \d+)?\.\s+Data types.*xpected type: int64")
 
 
@@ -38,6 +45,11 @@ def in_batches(run: Callable[[Tensors], Tensors], columns: Mapping[str, Array]) 
 
 
 def main_output(outputs: Mapping[str, Array]) -> Array:
+    array = outputs[main_output_name(outputs)]
+    return array.reshape(len(array), -1).astype(np.float64)
+
+
+def main_output_name(outputs: Mapping[str, Array]) -> str:
     floats = [name for name, array in outputs.items() if is_float(array.dtype)]
     chosen = floats if len(floats) == 1 else [name for name in _USUAL_OUTPUTS if name in floats]
     if not chosen:
@@ -45,8 +57,7 @@ def main_output(outputs: Mapping[str, Array]) -> Array:
             f"Cannot tell which output is the prediction among: {', '.join(outputs)}. "
             f"Export one float output, or name it one of: {', '.join(_USUAL_OUTPUTS)}."
         )
-    array = outputs[chosen[0]]
-    return array.reshape(len(array), -1).astype(np.float64)
+    return chosen[0]
 
 
 def signature_inputs(signature: Signature, columns: Mapping[str, Array]) -> Tensors:

@@ -1,6 +1,7 @@
 """A compact picture of one column, and how far new values are from it."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,29 +29,40 @@ def describe(values: Array) -> Distribution:
     )
 
 
-def distance(reference: Distribution, values: Array) -> tuple[float, str]:
-    """The largest change in the share of rows in any part of the column, and which part."""
+class Distance(NamedTuple):
+    """The largest change in the share of rows in any part of a column."""
+
+    value: float
+    part: str  # It never names a category, which may be someone's address.
+    usual_share: float
+    share: float
+
+
+def distance(reference: Distribution, values: Array) -> Distance:
     rows = values.size
-    gaps: dict[str, float] = {}
+    parts: list[tuple[str, float, float]] = []
     if values.dtype.hasobject:
         counts = _counts(values)
-        gaps["missing values"] = counts.pop("", 0) / rows - reference.missing
-        known = {name: counts.pop(name, 0) / rows for name in reference.categories}
+        parts.append(("missing values", reference.missing, counts.pop("", 0) / rows))
+        known = [
+            (share, counts.pop(name, 0) / rows) for name, share in reference.categories.items()
+        ]
         usually_rare = 1 - reference.missing - sum(reference.categories.values())
-        gaps["unseen or rare categories"] = counts.total() / rows - usually_rare
-        gaps |= {f"category {n!r}": known[n] - share for n, share in reference.categories.items()}
+        parts.append(("unseen or rare categories", usually_rare, counts.total() / rows))
+        parts += [("one category", *shares) for shares in sorted(known, key=lambda s: s[0] - s[1])]
     else:
         present = _present(values)
-        gaps["missing values"] = 1 - len(present) / rows - reference.missing
+        parts.append(("missing values", reference.missing, 1 - len(present) / rows))
         if reference.edges:
             edges = np.array(reference.edges)
             outside = (present < _nudged(edges[0], -1)) | (present > _nudged(edges[-1], 1))
-            gaps["values out of range"] = float(outside.sum() / rows)
-            shifts = _share_below(present, edges, rows) - reference.below
-            gaps["shift"] = float(np.abs(shifts).max())
-    largest = max(map(abs, gaps.values()))
+            parts.append(("values out of range", 0.0, float(outside.sum() / rows)))
+            below = _share_below(present, edges, rows)
+            worst = int(np.abs(below - reference.below).argmax())
+            parts.append(("shift", reference.below[worst], float(below[worst])))
+    largest = max(abs(share - usual) for _, usual, share in parts)
     # The parts run from specific to general, and the first that explains most of it is named.
-    return largest, next(part for part, gap in gaps.items() if abs(gap) >= 0.8 * largest)
+    return Distance(largest, *next(p for p in parts if abs(p[2] - p[1]) >= 0.8 * largest))
 
 
 def _counts(values: Array) -> Counter[str]:

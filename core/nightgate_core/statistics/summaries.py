@@ -23,6 +23,15 @@ class Distribution(Struct, frozen=True, omit_defaults=True):
         return self.edges[min(place, len(self.edges) - 1)]
 
 
+class Variation(Struct, frozen=True):
+    """How one column of a training table differs from one stretch of rows to another."""
+
+    whole: Distribution
+    distance: float  # The furthest that a stretch is from the whole. Zero if that is only chance.
+    missing: float  # The highest share of missing values in a stretch.
+    magnitudes: tuple[float, float] | None = None  # Of the numbers, in a small and a large stretch.
+
+
 class Summary(Struct, frozen=True):
     """All but `non_finite` describe the finite values, and are null if there are none."""
 

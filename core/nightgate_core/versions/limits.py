@@ -11,7 +11,18 @@ from nightgate_core.errors import InputError
 
 LIMITS_FILE = "gate.toml"
 
-Mode = Literal["enforce", "warn", "off"]
+Mode = Literal["enforce", "follow", "warn", "off"]
+Role = Literal[
+    "probabilities",
+    "logits",
+    "quantity",
+    "classes",
+    "ids",
+    "scores",
+    "embedding",
+    "random",
+    "ignore",
+]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Ratio = Annotated[float, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -28,6 +39,12 @@ class Bounds(Struct, frozen=True, forbid_unknown_fields=True):
         for low, high in ((self.min_mean, self.max_mean), (self.min, self.max)):
             if not (-math.inf if low is None else low) <= (math.inf if high is None else high):
                 raise ValueError(f"No value lies between the bounds {low} and {high}")
+
+
+class Output(Struct, frozen=True, forbid_unknown_fields=True):
+    """What one output is, for when the gate would guess wrongly."""
+
+    role: Role
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,12 +64,15 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     max_scale_ratio: Ratio = 3.0
     min_slope: Annotated[float, Meta(le=1)] = 0.35  # A sound retrain has a slope near 1.
 
+    max_slowdown: Ratio = 8.0  # The largest network of a family is about five times the smallest.
+
     # After switching.
     rollback_rows: Rows = 200  # Fewer broken rows than this, among healthy ones, are oddities.
     max_drift: Share = 0.12  # A shift of half a standard deviation moves 20% of rows.
     max_age_hours: Positive | None = None  # If unset, two missed nights for our own exports.
 
     bounds: dict[str, Bounds] = {}  # By the output names of the sanity report.
+    outputs: dict[str, Output] = {}  # By the output names of the signature.
 
 
 def read_limits(base: Path) -> Limits:
@@ -67,6 +87,8 @@ def read_limits(base: Path) -> Limits:
 
 def _choices(fault: str) -> str:
     if "unknown field" in fault:
-        keys = (Bounds if "$.bounds" in fault else Limits).__struct_fields__
-        return f" The keys are: {', '.join(keys)}."
+        kind = Bounds if "$.bounds" in fault else Output if "$.outputs" in fault else Limits
+        return f" The keys are: {', '.join(kind.__struct_fields__)}."
+    if "$.outputs" in fault:
+        return f" The roles are: {', '.join(get_args(Role))}."
     return f" The modes are: {', '.join(get_args(Mode))}." if "$.sanity" in fault else ""

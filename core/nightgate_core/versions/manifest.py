@@ -11,7 +11,7 @@ from msgspec import Struct
 from nightgate_core.data.schema import Schema
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.files import Checksum, checksum, files_under
-from nightgate_core.statistics.summaries import Distribution, Summary
+from nightgate_core.statistics.summaries import Distribution, Summary, Variation
 from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.formats import decode_stored
 from nightgate_core.versions.verdict import Verdict
@@ -89,6 +89,9 @@ class Manifest(Struct, frozen=True, kw_only=True):
     matches: tuple[str, ...] = ()
     # The digest of an earlier version that was better still, which later nights must also match.
     best: str | None = None
+    # How much the training table's columns, and the outputs for them, differ from day to day.
+    input_variations: dict[str, Variation] = {}
+    output_variations: dict[str, Variation] = {}
     split: SplitFacts | None = None
     sources: Sources | None = None
     # If `metrics` come from a backtest, these are the version's own on its held-out rows.

@@ -8,7 +8,7 @@ from msgspec import Struct
 Status = Literal["passed", "unverified", "refused"]
 
 # These checks show only that two versions differ, and not which of them is wrong.
-DISAGREEMENTS = frozenset({"shift", "saturation", "scale", "relation"})
+DISAGREEMENTS = frozenset({"shift", "saturation", "scale", "relation", "order", "far_off"})
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):

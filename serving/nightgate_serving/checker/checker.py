@@ -1,74 +1,122 @@
 """Loads its own copies of versions, and runs the gate's replays on them."""
 
 import asyncio
+import contextlib
+import ctypes
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from time import monotonic
 from typing import TypeVar
 
 from nightgate_core.data.rows import row_count
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.errors import Code, StatusError
-from nightgate_core.gate.replay import Pairs, ReplayContext, judge_replay
+from nightgate_core.gate.pairs import Pairs, ReplayContext, join_pairs
+from nightgate_core.gate.replay import judge_replay
+from nightgate_core.gate.roles import roles_of
 from nightgate_core.gate.rollback import RollbackJudge
 from nightgate_core.runtime.libtensorflow import api
 from nightgate_core.runtime.probes import judge_probes
+from nightgate_core.versions.limits import Role
 from nightgate_core.versions.verdict import Verdict
-from nightgate_serving.checker.comparison import Comparison
+from nightgate_serving.checker.comparison import Comparison, Randomness
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.inference.servable import Servable
 from nightgate_serving.inference.warmup import read_warmup
-from nightgate_serving.ipc.messages import Inspection, ReplayRequest, SampledRows
+from nightgate_serving.ipc.messages import (
+    Inspection,
+    LiveInputs,
+    ReplayRequest,
+    ReplayResult,
+    SampledRows,
+)
 from nightgate_serving.monitoring.sample import SeenRows
 
 T = TypeVar("T")
 
 _MAX_THREADS = 64  # Started only as needed. The manager has calls take turns.
-_REPLAY_SECONDS = 2.0
-_WATCH_SECONDS = 0.25
+_REPLAY_SECONDS, _WATCH_SECONDS = 2.0, 0.25  # For each signature.
+_IDLE_SECONDS = 60  # Then a version is unloaded, until more rows come.
 _MISSING_OP = re.compile(r"Op type not registered '([^']+)'")
 
 
+@dataclass
+class _Watch:
+    """What has been learned about one signature of a live version. It holds no model."""
+
+    context: ReplayContext
+    judge: RollbackJudge
+    randomness: Randomness = field(default_factory=Randomness)
+
+
 class Checker:
-    """Implements `CheckerApi`. Calls run side by side, so that a slow load delays no request."""
+    """Implements `CheckerApi`. Calls run side by side, so that a slow load delays no replay."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._threads = ThreadPoolExecutor(_MAX_THREADS)
-        api()
         self._loaded: dict[Path, Servable] = {}
-        self._watches: dict[
-            tuple[Path, Path, str], tuple[Comparison, RollbackJudge, ReplayContext]
-        ] = {}
+        self._used_at: dict[Path, float] = {}
+        self._watches: dict[tuple[Path, Path], dict[str, _Watch]] = defaultdict(dict)
+        self._idle_check: asyncio.TimerHandle | None = None
+        api()
 
     async def inspect(self, path: Path) -> Inspection:
         return await self._do(lambda: self._inspect(path))
 
-    async def replay(self, request: ReplayRequest, may_use_warmup_rows: bool) -> Verdict:
+    async def replay(self, request: ReplayRequest, may_use_warmup_rows: bool) -> ReplayResult:
         return await self._do(lambda: self._replay(request, may_use_warmup_rows))
 
-    async def watch(self, request: ReplayRequest) -> Verdict:
+    async def watch(self, request: ReplayRequest) -> ReplayResult:
         return await self._do(lambda: self._watch(request))
 
     async def forget(self, folder: Path, but: Collection[Path]) -> None:
-        gone = {path for path in list(self._loaded) if path.parent == folder and path not in but}
-        leaving: list[object] = [self._loaded.pop(path) for path in gone]
-        leaving += [self._watches.pop(key) for key in list(self._watches) if gone & set(key)]
-        await self._do(leaving.clear)  # Closing a model takes a while.
+        def is_gone(path: Path) -> bool:
+            return path.parent == folder and path not in but
+
+        for paths in [paths for paths in list(self._watches) if any(map(is_gone, paths))]:
+            del self._watches[paths]
+        self._unload(list(filter(is_gone, list(self._loaded))))
 
     async def _do(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        loop = asyncio.get_running_loop()
+        self._idle_check = self._idle_check or loop.call_later(_IDLE_SECONDS, self._unload_idle)
+        return await loop.run_in_executor(self._threads, work)
+
+    def _unload_idle(self) -> None:
+        now, loop = monotonic(), asyncio.get_running_loop()
+        self._unload([path for path, at in list(self._used_at.items()) if now - at > _IDLE_SECONDS])
+        later = _IDLE_SECONDS / 2
+        self._idle_check = loop.call_later(later, self._unload_idle) if self._used_at else None
+
+    def _unload(self, paths: list[Path]) -> None:
+        leaving = [self._loaded.pop(path, None) for path in paths]
+        for path in paths:
+            self._used_at.pop(path, None)
+
+        def close() -> None:
+            leaving.clear()
+            with contextlib.suppress(AttributeError):  # Only glibc has it, and only glibc needs it.
+                ctypes.CDLL(None).malloc_trim(0)
+
+        if leaving:
+            self._threads.submit(close)
 
     def _load(self, path: Path) -> Servable:
+        self._used_at[path] = monotonic()
         try:
-            if path not in self._loaded:
-                self._loaded[path] = Servable(path, self._settings)
-            return self._loaded[path]
+            servable = self._loaded.get(path) or Servable(path, self._settings)
         except StatusError as error:
             message = error.message.replace(f"{path}/", "").replace(str(path), "the version")
             if op := _MISSING_OP.search(message):
                 message = f"It needs the custom op {op[1]!r}, which stock TensorFlow does not have."
             raise StatusError(error.code, message) from error
+        self._loaded[path], self._used_at[path] = servable, monotonic()
+        return servable
 
     def _inspect(self, path: Path) -> Inspection:
         servable = self._load(path)
@@ -81,61 +129,96 @@ class Checker:
         probes = judge_probes(servable.model.signature(), manifest.probes) if manifest else None
         return Inspection(servable.adapter.interfaces(), probes)
 
-    def _replay(self, request: ReplayRequest, may_use_warmup_rows: bool) -> Verdict:
+    def _replay(self, request: ReplayRequest, may_use_warmup_rows: bool) -> ReplayResult:
         candidate, incumbent = self._load(request.candidate), self._load(request.incumbent)
-        samples = request.samples
-        if may_use_warmup_rows and sum(map(len, samples)) < request.context.limits.min_rows:
-            seen = SeenRows()
-            offered = [*samples, *self._warmup_pieces(incumbent), *self._warmup_pieces(candidate)]
-            samples = [sampled.only(seen.admit(sampled)) for sampled in offered]
-        verdicts = []
-        for name in dict.fromkeys(sampled.signature for sampled in samples):
-            comparison = Comparison(name, candidate, incumbent)
-            pairs = comparison.pairs(
-                _of(name, samples), _of(name, request.intact), _REPLAY_SECONDS, 1
-            )
-            verdicts.append(judge_replay(pairs, request.context))
-        return _overall(verdicts, request.context)
+        context, min_rows = request.context, request.context.limits.min_rows
+        inputs = request.inputs
+        if may_use_warmup_rows and sum(len(s) for p in inputs.periods for s in p) < min_rows:
+            filled = self._with_warmup_rows(inputs.periods, incumbent, candidate)
+            inputs = replace(inputs, periods=filled)
+        verdicts, roles = [], dict[str, Role]()
+        for name, part in _by_signature(inputs, candidate, incumbent):
+            comparison = Comparison(name, candidate.adapter, incumbent.adapter, Randomness())
+            periods = list(_run_periods(comparison, part, _REPLAY_SECONDS, max(min_rows, 32)))
+            verdicts.append(judge_replay([*periods, _run_requests(comparison, part)], context))
+            roles |= _named(name, roles_of(periods[0], context) if periods else {})
+        return ReplayResult(_overall(verdicts, context), roles)
 
-    def _warmup_pieces(self, servable: Servable) -> list[SampledRows]:
-        calls = (
-            read_warmup(servable.path, servable.model) if self._settings.warmup_iterations else []
+    def _with_warmup_rows(
+        self, periods: list[list[SampledRows]], *servables: Servable
+    ) -> list[list[SampledRows]]:
+        """One period for each signature, since there are so few rows."""
+        offered = [sampled for period in periods for sampled in period]
+        for servable in servables if self._settings.warmup_iterations else ():
+            for signature, inputs in read_warmup(servable.path, servable.model):
+                if rows := row_count(inputs):
+                    offered.append(SampledRows(signature.name, inputs, batch_rows=rows))
+        seen, by_signature = SeenRows(), defaultdict(list)
+        for sampled in offered:
+            by_signature[sampled.signature].append(sampled.only(seen.admit(sampled)))
+        return list(by_signature.values())
+
+    def _watch(self, request: ReplayRequest) -> ReplayResult:
+        candidate, incumbent = self._load(request.candidate), self._load(request.incumbent)
+        context, watches = request.context, self._watches[request.candidate, request.incumbent]
+        for name, part in _by_signature(request.inputs, candidate, incumbent):
+            watch = watches.get(name)
+            randomness = watch.randomness if watch else Randomness()
+            comparison = Comparison(name, candidate.adapter, incumbent.adapter, randomness)
+            if watch is None or watch.context != context:
+                judge = RollbackJudge(replace(context, reads_more=comparison.reads_more))
+                watch = watches[name] = _Watch(context, judge, randomness)
+            seconds = _WATCH_SECONDS if len(part.periods) == 1 else _REPLAY_SECONDS
+            for pairs in _run_periods(comparison, part, seconds, 1):
+                watch.judge.add(pairs)
+            watch.judge.add(_run_requests(comparison, part))
+        judges = {name: watch.judge for name, watch in watches.items()}
+        return ReplayResult(
+            _overall([judge.verdict() for judge in judges.values()], context),
+            {k: v for name, judge in judges.items() for k, v in _named(name, judge.roles).items()},
+            needs_witness=any(judge.needs_witness for judge in judges.values()),
         )
-        return [
-            SampledRows(signature.name, inputs) for signature, inputs in calls if row_count(inputs)
-        ]
 
-    def _watch(self, request: ReplayRequest) -> Verdict:
-        candidate, incumbent = self._load(request.candidate), self._load(request.incumbent)
-        verdicts = []
-        for name in dict.fromkeys(
-            sampled.signature for sampled in (*request.samples, *request.intact)
-        ):
-            key = (request.candidate, request.incumbent, name)
-            if key not in self._watches or self._watches[key][2] != request.context:
-                fresh = Comparison(name, candidate, incumbent), RollbackJudge(request.context)
-                self._watches[key] = (*fresh, request.context)
-            comparison, judge, _ = self._watches[key]
-            condensed = set(comparison.condensed)
-            pairs = comparison.pairs(
-                _of(name, request.samples),
-                _of(name, request.intact),
-                _WATCH_SECONDS,
-                request.context.limits.rollback_rows,
+
+def _by_signature(inputs: LiveInputs, *servables: Servable) -> Iterator[tuple[str, LiveInputs]]:
+    """The inputs for each signature that both versions have."""
+    samples = (*(period[0] for period in inputs.periods), *inputs.failed, *inputs.intact)
+    for name in dict.fromkeys(sampled.signature for sampled in samples):
+        if all(name in servable.model.signatures for servable in servables):
+            periods = [period for period in inputs.periods if period[0].signature == name]
+            failed, intact = (
+                [sampled for sampled in given if sampled.signature == name]
+                for given in (inputs.failed, inputs.intact)
             )
-            if comparison.condensed != condensed:  # Earlier rows no longer line up with these.
-                judge = RollbackJudge(request.context)
-                self._watches[key] = (comparison, judge, request.context)
-            verdicts.append(judge.judge(pairs))
-        return _overall(verdicts, request.context)
+            yield name, LiveInputs(periods, failed, intact)
 
 
-def _of(signature: str, samples: Iterable[SampledRows]) -> list[SampledRows]:
-    return [sampled for sampled in samples if sampled.signature == signature]
+def _run_periods(
+    comparison: Comparison, inputs: LiveInputs, seconds: float, min_rows: int
+) -> Iterator[Pairs]:
+    """Shares the time among the periods. With a slow model, the later ones get none."""
+    end = monotonic() + seconds
+    for done, period in enumerate(inputs.periods):
+        if (left := end - monotonic()) > 0:
+            yield comparison.period(period, left / (len(inputs.periods) - done), min_rows)
+
+
+def _run_requests(comparison: Comparison, inputs: LiveInputs) -> Pairs:
+    end, found = monotonic() + _REPLAY_SECONDS, []
+    runs = [(comparison.failed_request, inputs.failed), (comparison.intact_request, inputs.intact)]
+    for run, requests in runs:
+        found += [run(sampled) for sampled in reversed(requests) if monotonic() < end]
+    return join_pairs(found)
+
+
+def _named(signature: str, roles: dict[str, Role]) -> dict[str, Role]:
+    """As the sanity report names the outputs."""
+    prefix = "" if signature == DEFAULT_SIGNATURE else f"{signature}/"
+    return {prefix + name: role for name, role in roles.items()}
 
 
 def _overall(verdicts: list[Verdict], context: ReplayContext) -> Verdict:
     """Any signature can fail a version. One that few callers use cannot hold up a pass."""
     order = ("refused", "passed", "unverified")
-    nothing = judge_replay(Pairs({}, {}), context)
+    nothing = judge_replay([], context)
     return min(verdicts, key=lambda verdict: order.index(verdict.status), default=nothing)

@@ -2,107 +2,90 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from time import monotonic
 
 import numpy as np
 
-from nightgate_core.data.rows import join, row_count, take
+from nightgate_core.data.rows import join, row_count, row_form, take
+from nightgate_core.data.saved_model import TensorSpec
 from nightgate_core.data.tensors import NUMPY_TYPES, Array, Tensors, is_float
-from nightgate_core.errors import StatusError, invalid
+from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.gate.interface import renamed
-from nightgate_core.gate.replay import Pairs
-from nightgate_core.gate.rollback import join_pairs
-from nightgate_serving.inference.servable import Servable
+from nightgate_core.gate.pairs import Pairs, as_cube, join_pairs
+from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_serving.ipc.messages import SampledRows
 
-_FIRST_CHUNK_ROWS, _MAX_CHUNK_ROWS = 32, 1024
-_PURSUIT_SECONDS = 2.0
-_MAX_WIDTH, _CONDENSED_WIDTH = 2048, 64
+# A batch that is over this quickly touches little memory, so the next may be twice as large.
+_QUICK_SECONDS, _MAX_BATCH_ROWS = 0.002, 1024
+_MAX_OUTPUT_BYTES = 16 << 20  # Of both versions together, for one period.
+_MAX_SECONDS_FOR_MIN_ROWS = 20
+_RERUN_ROWS = 64  # A sampling model often gives the same answer twice for one row.
+_KEPT_INPUT_ROWS = 500
+# So that it takes many requests, and not one caller's mistake, to roll a version back.
+MAX_FAILURES_A_REQUEST = 10
 _NODE = re.compile(r"\[\[\{*node ([\w/.\-]+)")
 
-Part = tuple[Array, Tensors]  # Row numbers, and each output as a [rows, values] table.
+
+@dataclass
+class Randomness:
+    """Which of the incumbent's outputs differ from run to run. It is learned on the first rows."""
+
+    outputs: set[str] = field(default_factory=set)
+    rows_tried: int = 0
 
 
 class Comparison:
-    """For one signature. It remembers what it has learned about the outputs."""
+    """Replays one signature. It runs batches no larger than the callers', unless they are quick."""
 
-    def __init__(self, signature: str, candidate: Servable, incumbent: Servable) -> None:
+    def __init__(
+        self, signature: str, candidate: ModelAdapter, incumbent: ModelAdapter, seen: Randomness
+    ) -> None:
         self._signature, self._candidate, self._incumbent = signature, candidate, incumbent
-        self._widths: dict[tuple[bool, str], int] = {}
-        self.condensed: set[str] = set()  # Outputs too wide to keep, or of varying width.
-        self._random: set[str] | None = None
+        self._randomness = seen
+        for adapter in (candidate, incumbent):  # Otherwise the first batch would seem slow.
+            adapter.endpoint(signature).prepare()
 
-    def pairs(
-        self,
-        samples: Iterable[SampledRows],
-        intact: Iterable[SampledRows],
-        seconds: float,
-        enough_failures: int,
-    ) -> Pairs:
-        """Leaves out the rows that there is no time for."""
-        started, rows, failures = None, 0, 0
-        runs = []
-        for chunk in _chunks(samples):
-            # Failing rows are slow to single out, and are the very evidence that is wanted.
-            allowed = max(seconds, _PURSUIT_SECONDS) if 0 < failures < enough_failures else seconds
-            if started and rows >= _FIRST_CHUNK_ROWS and monotonic() - started > allowed:
-                break
-            runs.append(self._run_both(chunk))
-            rows, failures = rows + len(chunk), failures + len(runs[-1][2])
-            started = started or monotonic()  # The first run may include preparing the graph.
-        for ours, theirs, _ in runs:
-            self._note_widths(ours, is_candidate=True)
-            self._note_widths(theirs, is_candidate=False)
-        return join_pairs([*(self._line_up(*run) for run in runs), *map(self._try_intact, intact)])
+    @property
+    def reads_more(self) -> bool:
+        """Whether the candidate takes inputs that the incumbent does not."""
+        ours, theirs = (self._specs(adapter) for adapter in (self._candidate, self._incumbent))
+        return not renamed(ours, theirs).keys() <= theirs.keys()
 
-    def _run_both(self, chunk: SampledRows) -> tuple[list[Part], list[Part], list[str]]:
-        failures: list[str] = []
-        theirs = list(self._answer(self._incumbent, chunk, np.arange(len(chunk)), []))
-        if not theirs:
-            return [], [], []
-        if self._random is None:
-            rows, first = theirs[0]
-            again = next(self._answer(self._incumbent, chunk, rows, []), theirs[0])[1]
-            self._random = {name for name in first if not _same(first[name], again[name])}
-        answered = np.concatenate([rows for rows, _ in theirs])
-        ours = self._answer(self._candidate, chunk, answered, failures)
-        return [(rows, renamed(outputs, theirs[0][1])) for rows, outputs in ours], theirs, failures
+    def period(self, samples: Sequence[SampledRows], seconds: float, min_rows: int = 1) -> Pairs:
+        """Leaves out the rows that there is no time or memory for."""
+        started, rows, size = monotonic(), 0, 0
+        parts: list[Pairs] = []
+        for group in _alike(samples):
+            done, batch_rows = 0, 1 if group.whole else group.batch_rows
+            while done < len(group):
+                allowed = seconds if rows >= min_rows else _MAX_SECONDS_FOR_MIN_ROWS
+                if parts and (monotonic() - started > allowed or size > _MAX_OUTPUT_BYTES):
+                    break
+                batch, before = group.only(slice(done, done + batch_rows)), monotonic()
+                parts.append(part := self._run_both(batch, is_timed=not parts))
+                done, rows = done + len(batch), rows + len(batch)
+                size += sum(a.nbytes for a in (*part.candidate.values(), *part.incumbent.values()))
+                if monotonic() - before < 2 * _QUICK_SECONDS and not group.whole:
+                    batch_rows = max(min(2 * batch_rows, _MAX_BATCH_ROWS), batch_rows)
+            parts.append(Pairs({}, {}, inputs=take(group.inputs, slice(_KEPT_INPUT_ROWS))))
+        return join_pairs(parts)
 
-    def _answer(
-        self, servable: Servable, chunk: SampledRows, rows: Array, failures: list[str]
-    ) -> Iterator[Part]:
-        """Halves a batch that fails, until the rows at fault are alone."""
-        if len(rows) == 1 or not chunk.whole:
-            inputs = take(chunk.inputs, rows)
-            try:
-                outputs = self._run(servable, _unstacked(inputs) if chunk.whole else inputs)
-            except StatusError as error:
-                if len(rows) == 1:
-                    failures.append(_cause(error))
-                    return
-            else:
-                if len(rows) in (1, row_count(outputs)):
-                    yield (
-                        rows,
-                        {k: a.reshape(len(rows), a.size // len(rows)) for k, a in outputs.items()},
-                    )
-                    return
-        for half in np.array_split(rows, 2):
-            yield from self._answer(servable, chunk, half, failures)
+    def failed_request(self, request: SampledRows) -> Pairs:
+        """Finds out whose fault it was that the live version failed on a request."""
+        found, limit = self._run_both(request, MAX_FAILURES_A_REQUEST), MAX_FAILURES_A_REQUEST
+        return Pairs(
+            {},
+            {},
+            failed=min(found.failed, limit),
+            failure=found.failure,
+            rejected=min(found.rejected, limit),
+            unanswered=min(found.unanswered, limit),
+        )
 
-    def _run(self, servable: Servable, inputs: Tensors) -> Tensors:
-        endpoint = servable.adapter.endpoint(self._signature)
-        specs = endpoint.signature.inputs
-        inputs = endpoint.signature.defaults | renamed(inputs, specs)
-        # A column that only one of the versions has is, to that one, a missing value.
-        inputs = servable.adapter.with_missing(inputs, self._signature)
-        for alias, spec in specs.items():
-            if alias not in inputs or inputs[alias].dtype != NUMPY_TYPES.get(spec.dtype):
-                raise invalid("The inputs do not fit.")
-        return endpoint.run(endpoint.encode({alias: inputs[alias] for alias in specs}))
-
-    def _try_intact(self, request: SampledRows) -> Pairs:
+    def intact_request(self, request: SampledRows) -> Pairs:
+        """A model may take each row of a request, and yet fail on the request as it came."""
         inputs = _unstacked(request.inputs)
         try:
             theirs = self._run(self._incumbent, inputs)
@@ -116,58 +99,99 @@ class Comparison:
             return Pairs({}, {}, 1, "a batch does not get one answer for each row")
         return Pairs({}, {})
 
-    def _note_widths(self, parts: list[Part], *, is_candidate: bool) -> None:
-        for _, outputs in parts:
-            for name, table in outputs.items():
-                width = table.shape[1]
-                if (
-                    self._widths.setdefault((is_candidate, name), width) != width
-                    or width > _MAX_WIDTH
-                ):
-                    self.condensed.add(name)
-
-    def _line_up(self, ours: list[Part], theirs: list[Part], failures: list[str]) -> Pairs:
-        if not ours:
-            return Pairs({}, {}, len(failures), next(iter(failures), ""))
-        our_rows, their_rows = (
-            np.concatenate([rows for rows, _ in parts]) for parts in (ours, theirs)
-        )
-        our_tables, their_tables = (
-            join([self._fitted(o) for _, o in parts]) for parts in (ours, theirs)
-        )
-        shared = np.isin(their_rows, our_rows)
-        return Pairs(
-            our_tables, take(their_tables, shared), len(failures), next(iter(failures), "")
-        )
-
-    def _fitted(self, outputs: Tensors) -> Tensors:
-        """A random or stateful output differs in any two runs, so only its finiteness counts."""
-        fitted = {}
-        for name, table in outputs.items():
-            if name not in (self._random or ()):
-                fitted[name] = _condensed(table) if name in self.condensed else table
+    def _run_both(
+        self, batch: SampledRows, max_failures: int = 200, *, is_timed: bool = False
+    ) -> Pairs:
+        """A batch that fails is halved until the rows at fault are alone, or enough are found."""
+        parts, failures, waiting = [], 0, [batch]
+        while waiting and failures < max_failures:
+            rows = waiting.pop()
+            parts.append(part := self._try_both(rows))
+            if not part.answered and len(rows) > 1:
+                parts.pop()
+                waiting += [
+                    rows.only(slice(len(rows) // 2, None)),
+                    rows.only(slice(len(rows) // 2)),
+                ]
             else:
-                fitted[name] = np.where(_is_finite(table), 1.0, np.nan)[:, None]
-        return fitted
+                failures += not part.answered
+        found = join_pairs(parts)
+        if is_timed and len(parts) == 1 and found.answered:
+            found = replace(found, seconds=self._confirm_times(batch, found.seconds))
+        return replace(found, random=frozenset(self._randomness.outputs))
+
+    def _try_both(self, rows: SampledRows) -> Pairs:
+        try:
+            theirs, their_seconds = self._answer(self._incumbent, rows)
+        except StatusError as error:
+            return Pairs({}, {}, unanswered=not _is_rejection(self._incumbent, error))
+        self._note_randomness(rows, theirs)
+        try:
+            ours, seconds = self._answer(self._candidate, rows)
+        except StatusError as error:
+            if _is_rejection(self._candidate, error):
+                return Pairs({}, {}, rejected=1)
+            return Pairs({}, {}, 1, _cause(error))
+        needed = self._specs(self._candidate).keys()
+        filled = self._candidate.with_missing({}, self._signature).keys()
+        is_invented = bool(filled & (needed - rows.inputs.keys()))
+        ours = renamed(ours, theirs)
+        return Pairs(ours, theirs, is_invented=is_invented, seconds=(seconds, their_seconds))
+
+    def _confirm_times(
+        self, batch: SampledRows, first: tuple[float, float] | None
+    ) -> tuple[float, float] | None:
+        """A busy machine can stall any one run, so a slow one counts only as the best of three."""
+        if first is None or first[0] < 2 * first[1]:
+            return first
+        again = (self._answer(self._candidate, batch)[1] for _ in range(2))
+        return min(first[0], *again), first[1]
+
+    def _note_randomness(self, rows: SampledRows, first: Tensors) -> None:
+        seen = self._randomness
+        if seen.rows_tried < _RERUN_ROWS:
+            seen.rows_tried += len(rows)
+            again = self._answer(self._incumbent, rows)[0]
+            seen.outputs |= {name for name in first if not _same(first[name], again[name])}
+
+    def _answer(self, adapter: ModelAdapter, rows: SampledRows) -> tuple[Tensors, float]:
+        """Each output as [rows, positions, width], and the seconds that the run took."""
+        started = monotonic()
+        outputs = self._run(adapter, _unstacked(rows.inputs) if rows.whole else rows.inputs)
+        seconds = monotonic() - started
+        if rows.whole or (len(rows) == 1 and row_count(outputs) != 1):
+            outputs = {name: array[None] for name, array in outputs.items()}
+        elif row_count(outputs) != len(rows):
+            raise StatusError(Code.FAILED_PRECONDITION, "The outputs are not rows.")
+        return {name: as_cube(array) for name, array in outputs.items()}, seconds
+
+    def _run(self, adapter: ModelAdapter, inputs: Tensors) -> Tensors:
+        endpoint, specs = adapter.endpoint(self._signature), self._specs(adapter)
+        inputs = endpoint.signature.defaults | renamed(inputs, specs)
+        inputs = adapter.with_missing(inputs, self._signature)
+        for alias, spec in specs.items():
+            if alias not in inputs or inputs[alias].dtype != NUMPY_TYPES.get(spec.dtype):
+                raise invalid("The inputs do not fit.")
+        return endpoint.run(endpoint.encode({alias: inputs[alias] for alias in specs}))
+
+    def _specs(self, adapter: ModelAdapter) -> dict[str, TensorSpec]:
+        return adapter.endpoint(self._signature).signature.inputs
 
 
-def _chunks(samples: Iterable[SampledRows]) -> Iterator[SampledRows]:
-    """Small at first, because a slow model may have time for only one."""
-    alike: dict[object, list[SampledRows]] = defaultdict(list)
+def _alike(samples: Sequence[SampledRows]) -> Iterator[SampledRows]:
+    """Joins the samples whose rows have one form, shuffled so that any part is a fair part."""
+    groups: dict[object, list[SampledRows]] = defaultdict(list)
     for sampled in samples:
-        form = [
-            (name, array.dtype, array.shape[1:]) for name, array in sorted(sampled.inputs.items())
-        ]
-        alike[sampled.whole, *form].append(sampled)
-    size = _FIRST_CHUNK_ROWS
-    for group in alike.values():
-        rest = SampledRows(
-            group[0].signature, join([sampled.inputs for sampled in group]), group[0].whole
-        )
-        rest = rest.only(np.random.default_rng(0).permutation(len(rest)))
-        while len(rest):
-            yield rest.only(slice(size))
-            rest, size = rest.only(slice(size, None)), min(2 * size, _MAX_CHUNK_ROWS)
+        groups[sampled.whole, row_form(dict(sorted(sampled.inputs.items())))].append(sampled)
+    for group in groups.values():
+        inputs = join([sampled.inputs for sampled in group])
+        joined = replace(group[0], inputs=inputs, batch_rows=max(s.batch_rows for s in group))
+        yield joined.only(np.random.default_rng(0).permutation(len(joined)))
+
+
+def _is_rejection(adapter: ModelAdapter, error: StatusError) -> bool:
+    """A table export checks its inputs, and fails in this way only on a value that is not valid."""
+    return adapter.takes_missing_values and error.code == Code.INVALID_ARGUMENT
 
 
 def _unstacked(inputs: Tensors) -> Tensors:
@@ -178,23 +202,6 @@ def _same(first: Array, second: Array) -> bool:
     if first.shape == second.shape and is_float(first.dtype):
         return np.allclose(first.astype(float), second.astype(float), rtol=1e-3, equal_nan=True)
     return np.array_equal(first, second)
-
-
-def _is_finite(table: Array) -> Array:
-    finite = np.isfinite(table) if is_float(table.dtype) else np.ones(table.shape, bool)
-    return np.asarray(finite.all(axis=1))
-
-
-def _condensed(table: Array) -> Array:
-    """Evenly spaced values keep the size and spread of a row."""
-    if not table.shape[1]:
-        return np.full(
-            (len(table), _CONDENSED_WIDTH), b"" if table.dtype.hasobject else 0, table.dtype
-        )
-    picked = table[:, np.linspace(0, table.shape[1] - 1, _CONDENSED_WIDTH).astype(int)]
-    if is_float(table.dtype):
-        picked[~_is_finite(table)] = np.nan
-    return picked
 
 
 def _cause(error: StatusError) -> str:

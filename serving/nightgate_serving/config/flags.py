@@ -117,8 +117,8 @@ _GROUPS = {
              "json or text (default: text on a terminal)"),
     ),
     "the gate": (
-        Flag("sanity", Value("MODE", _one_of("enforce", "warn", "off")),
-             "enforce, warn or off", "sanity"),
+        Flag("sanity", Value("MODE", _one_of("enforce", "follow", "warn", "off")),
+             "enforce, follow (other servers' verdicts), warn or off", "sanity"),
         Flag("state-dir", _FOLDER, "where verdicts go if a model's directory is read-only"),
         Flag("webhook", Value("URL"), "post verdicts and alerts here (or set NIGHTGATE_WEBHOOK)"),
         Flag("prediction-log", _FOLDER, "write inputs and outputs here", "prediction_log"),

@@ -88,7 +88,7 @@ class Settings:
     idle_timeout_seconds: float = 620  # Longer than cloud load balancers keep a connection.
     drain_seconds: float = 25  # Inside the 30 s that Kubernetes allows.
 
-    sanity: Literal["enforce", "warn", "off"] = "enforce"
+    sanity: Literal["enforce", "follow", "warn", "off"] = "enforce"
     state_dir: Path | None = None
     webhook: str | None = field(default=None, repr=False)
     json_logs: bool = True

@@ -150,6 +150,7 @@ class BatchQueue:
     def _run(self, batch: Batch) -> None:
         calls, started = batch.calls, monotonic()
         codec = calls[0].codec
+        self.source.runs[0] += 1
         try:
             feed, wanted = codec.gather(calls)
             batch.feed = feed
@@ -161,6 +162,7 @@ class BatchQueue:
             batch.answers = codec.answers(calls, outputs)
         except Exception as error:
             batch.error = kept_status(error)
+        self.source.runs[0] -= 1
         batch.seconds = monotonic() - started
 
     def _run_on_thread(self, batch: Batch) -> None:

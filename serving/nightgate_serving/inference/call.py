@@ -185,6 +185,7 @@ class Source:
     observer: Observer | None
     rows: "memoryview[float]"
     ignored_fields: "memoryview[float]"
+    runs: "memoryview[float]"  # Those under way, which the manager reads after a crash.
 
 
 @dataclass(slots=True)

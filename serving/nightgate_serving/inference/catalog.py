@@ -15,6 +15,7 @@ from nightgate_serving.inference.context import WorkerContext
 from nightgate_serving.inference.servable import Servable
 from nightgate_serving.ipc.messages import Observation, Route, ServableStatus
 from nightgate_serving.monitoring.observer import Observer
+from nightgate_serving.statuses import message_of
 from nightgate_serving.telemetry.meters import UPSTREAM
 
 _RETIRE_SECONDS = 0.5  # For the calls in hand on an outgoing version to be observed.
@@ -44,12 +45,16 @@ class Served:
                     signature,
                     adapter.output_columns,
                     has_independent_rows=adapter.has_independent_rows,
+                    schema=adapter.manifest.schema if adapter.manifest else None,
                 )
             rows, ignored = (
                 self._shared.counters.counter(f"nightgate_{what}_total", model=self.name)
                 for what in ("rows", "ignored_fields")
             )
-            source = Source(self.name, self.version, signature, observer, rows, ignored)
+            runs = self._shared.crash_trail.counter(
+                "runs", model=self.name, version=str(self.version)
+            )
+            source = Source(self.name, self.version, signature, observer, rows, ignored, runs)
             self.batch_queues[signature] = BatchQueue(source, endpoint, self._shared)
         return self.batch_queues[signature]
 
@@ -187,6 +192,9 @@ class Catalog:
         for versions in (self._retired, *(served.values() for served in self._served.values())):
             for served in versions:
                 seen += served.observations()
+        while self.shared.meters.latest_errors:
+            name, error = self.shared.meters.latest_errors.popitem()
+            seen.append(Observation(name, -1, "", error=StatusError(error.code, message_of(error))))
         return seen
 
     def _changed(self) -> None:

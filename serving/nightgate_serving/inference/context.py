@@ -19,8 +19,13 @@ class WorkerContext:
     """A worker's settings, threads, memory budget, metrics and completion hook."""
 
     def __init__(
-        self, settings: Settings, counters: Counters, prediction_log: PredictionLog | None
+        self,
+        settings: Settings,
+        counters: Counters,
+        prediction_log: PredictionLog | None,
+        crash_trail: Counters,
     ) -> None:
+        self.crash_trail = crash_trail
         self.settings, self.counters, self.meters = settings, counters, Meters(counters)
         self.threads = ThreadPoolExecutor(_MAX_MODEL_THREADS)
         self.buffers = Buffers(settings.max_waiting_bytes, settings.max_unsent_bytes)

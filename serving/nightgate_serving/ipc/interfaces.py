@@ -4,12 +4,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Literal, Protocol
 
-from nightgate_core.versions.verdict import Verdict
 from nightgate_serving.config.models import ModelConfig
 from nightgate_serving.ipc.messages import (
     Inspection,
     Observation,
     ReplayRequest,
+    ReplayResult,
     Route,
     ServableStatus,
 )
@@ -51,10 +51,10 @@ class CheckerApi(Protocol):
     async def inspect(self, path: Path) -> Inspection:
         """Loads a version, and tries it by itself."""
 
-    async def replay(self, request: ReplayRequest, may_use_warmup_rows: bool) -> Verdict:
+    async def replay(self, request: ReplayRequest, may_use_warmup_rows: bool) -> ReplayResult:
         """Compares a candidate with the incumbent, before a switch."""
 
-    async def watch(self, request: ReplayRequest) -> Verdict:
+    async def watch(self, request: ReplayRequest) -> ReplayResult:
         """Adds fresh rows to the comparison of the live version with its fallback."""
 
     async def forget(self, folder: Path, but: Collection[Path]) -> None:

@@ -10,11 +10,12 @@ import numpy as np
 
 from nightgate_core.data.rows import row_count, row_keys, take
 from nightgate_core.data.tensors import Array, Tensors
-from nightgate_core.errors import Code
+from nightgate_core.errors import Code, StatusError
 from nightgate_core.gate.interface import Interface
-from nightgate_core.gate.replay import ReplayContext
+from nightgate_core.gate.pairs import ReplayContext
 from nightgate_core.statistics.sketch import Sketch
-from nightgate_core.versions.verdict import Finding
+from nightgate_core.versions.limits import Role
+from nightgate_core.versions.verdict import Finding, Verdict
 
 State = Literal["LOADING", "AVAILABLE", "END"]
 
@@ -49,12 +50,13 @@ class SampledRows:
     signature: str
     inputs: Tensors
     whole: bool = False
+    batch_rows: int = 1  # The most rows that the model ran at once, among these.
 
     def __len__(self) -> int:
         return row_count(self.inputs) or 0
 
     def only(self, rows: Array | slice) -> "SampledRows":
-        part = SampledRows(self.signature, take(self.inputs, rows), self.whole)
+        part = SampledRows(self.signature, take(self.inputs, rows), self.whole, self.batch_rows)
         if "keys" in vars(self):
             vars(part)["keys"] = self.keys[rows]
         return part
@@ -64,7 +66,7 @@ class SampledRows:
         """A hash of each row, on which all the processes of one server agree."""
         return row_keys(self.inputs) ^ np.uint64(hash((self.signature, self.whole)) % 2**64)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return sum(
             array.nbytes + (sum(map(len, array.ravel().tolist())) if array.dtype.hasobject else 0)
@@ -92,10 +94,13 @@ class Observation:
     pickled_samples: list[bytes] = field(default_factory=list)
     # One request as it came, because a model may take each of its rows and yet fail on it.
     intact: SampledRows | None = None
+    failed_requests: list[SampledRows] = field(default_factory=list)  # The model failed on these.
+    roles: dict[str, Role] = field(default_factory=dict)
+    error: StatusError | None = None  # Of the latest request that failed in any way.
 
     @cached_property
     def samples(self) -> list[tuple[SampledRows, Tensors]]:
-        """Inputs, each with its outputs as columns of numbers, or with none if it failed."""
+        """Inputs, each with its outputs as columns of numbers."""
         return list(map(pickle.loads, self.pickled_samples))
 
 
@@ -108,11 +113,26 @@ class Inspection:
 
 
 @dataclass(frozen=True)
+class LiveInputs:
+    """What callers sent. Each period holds rows that came close together, for one signature."""
+
+    periods: list[list[SampledRows]]
+    failed: list[SampledRows] = field(default_factory=list)
+    intact: list[SampledRows] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class ReplayRequest:
     """Live inputs to run on two versions, each given by the path of its snapshot."""
 
     candidate: Path
     incumbent: Path
     context: ReplayContext
-    samples: list[SampledRows]
-    intact: list[SampledRows]
+    inputs: LiveInputs
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    verdict: Verdict
+    roles: dict[str, Role]
+    needs_witness: bool = False  # Both versions seem broken, so an older one should be tried.

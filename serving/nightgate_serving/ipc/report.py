@@ -7,6 +7,7 @@ from msgspec import Struct
 from nightgate_core.gate.drift import Drift
 from nightgate_core.statistics.summaries import Summary
 from nightgate_core.versions.history import VersionStatus
+from nightgate_core.versions.limits import Role
 from nightgate_core.versions.records import LastRun
 from nightgate_core.versions.verdict import Finding
 from nightgate_serving.ipc.messages import State
@@ -72,6 +73,7 @@ class ModelReport(Struct, frozen=True, kw_only=True):
     alerts: list[Alert]
     load: Load
     outputs: dict[str, OutputReport]
+    roles: dict[str, Role]  # By output, once there has been traffic.
     histograms: dict[str, Histogram]
     drift: DriftReport
     versions: list[VersionReport]

@@ -19,6 +19,7 @@ class RunFolder:
         self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
         self.socket = self.path / "s"
         self.counters, self.snapshots = self.path / "counters", self.path / "snapshots"
+        self.crashes = self.path / "crashes"
         self._lock()
         self.restore()
 

@@ -75,12 +75,16 @@ class Admission:
         if number not in self.running:
             self._start(number, reload())
 
-    async def fallback(self, number: int) -> LoadedVersion | None:
-        """The version to compare `number` with, which is loaded if none is at hand."""
+    async def fallback(self, number: int, *, as_witness: bool = False) -> LoadedVersion | None:
+        """The version to compare `number` with, which is loaded if none is at hand.
+
+        Only the live version's fallback is kept loaded, unless `as_witness`.
+        """
         versions, failures = self._versions, 0
         while not (found := versions.loaded_fallback(number)) and failures < _MAX_FALLBACKS_TRIED:
             if (earlier := next(fallbacks(versions.situation(), number), None)) is None:
                 break
+            versions.witness = earlier if as_witness else versions.witness
             await asyncio.shield(self.advance(earlier, is_candidate=False))
             failures += earlier not in versions.states or bool(versions.states[earlier].fault)
         return found

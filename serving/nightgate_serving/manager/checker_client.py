@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from nightgate_core.errors import Code, StatusError
-from nightgate_core.versions.verdict import Verdict
 from nightgate_serving.ipc.interfaces import CheckerApi
 from nightgate_serving.ipc.link import Disconnected, Link
-from nightgate_serving.ipc.messages import Inspection, ReplayRequest
+from nightgate_serving.ipc.messages import Inspection, ReplayRequest, ReplayResult
 from nightgate_serving.manager.worker_pool import kill
 
 R = TypeVar("R")
@@ -63,12 +62,12 @@ class CheckerClient:
         turns = None if is_urgent else self._loads
         return await self._call(turns, lambda link: link.call(CheckerApi.inspect, path))
 
-    async def replay(self, request: ReplayRequest, *, may_use_warmup_rows: bool) -> Verdict:
+    async def replay(self, request: ReplayRequest, *, may_use_warmup_rows: bool) -> ReplayResult:
         return await self._call(
             self._replays, lambda link: link.call(CheckerApi.replay, request, may_use_warmup_rows)
         )
 
-    async def watch(self, request: ReplayRequest) -> Verdict:
+    async def watch(self, request: ReplayRequest) -> ReplayResult:
         return await self._call(self._replays, lambda link: link.call(CheckerApi.watch, request))
 
     def forget(self, folder: Path, but: Collection[Path]) -> None:

@@ -36,6 +36,7 @@ from nightgate_serving.manager.server_gate import ServerGate
 from nightgate_serving.manager.snapshots import Snapshots, remove
 from nightgate_serving.manager.tasks import Tasks
 from nightgate_serving.manager.version_state import LoadedVersion, VersionState
+from nightgate_serving.monitoring.failures import FailureWatch
 
 _MAX_FOLLOWED_VERSIONS = 20
 
@@ -65,6 +66,7 @@ class ModelController:
         self.is_settled = asyncio.Event()  # Nothing that is wanted is still on its way.
         self.saved = pickle.dumps(saved)
         self.watch: LiveWatch | None = None
+        self.failures = FailureWatch()
         self._on_switch, self._tasks = on_switch, Tasks()
 
         settings, base = context.settings, self.config.base
@@ -145,7 +147,10 @@ class ModelController:
         return model_report(self.name, *parts, monitor, load)
 
     def observe(self, seen: Observation) -> None:
-        self._gate.traffic.add(seen)
+        if seen.error and (live := self.versions.live):
+            inputs = {name for each in live.interfaces.values() for name in each.inputs}
+            self.failures.note(seen.error, sorted(inputs))
+        self._gate.traffic.add(seen, self.versions.view.limits.min_rows)
         if self.watch:
             self.watch.observe(seen)
         if seen.request_shapes and self._lift_holds():
@@ -271,8 +276,9 @@ class ModelController:
         if self._switching or (choice.live is None and choice.pending and self._is_early()):
             return
         fallback = None if first is None else versions.loaded_fallback(first)
+        needed = {*choice.served, fallback and fallback.number, versions.witness}
         for state in versions.states.values():
-            if state.loaded and state.loaded is not fallback and state.number not in choice.served:
+            if state.loaded and state.number not in needed:
                 state.release()
         kept = {state.loaded.path for state in versions.states.values() if state.loaded}
         if kept != self._kept:
@@ -309,7 +315,7 @@ class ModelController:
         """Brings the status call, the server's record and the manager up to date."""
         settings, versions = self._context.settings, self.versions
         self._context.workers.announce(self.name, self.statuses.update(versions))
-        if versions.view.listed:
+        if versions.view.listed and versions.mode != "follow":
             port = settings.http_port or settings.grpc_port or settings.grpc_socket_path
             address = f"{socket.gethostname()}:{port}/{self.name}"
             self._recorder.describe_server(server_record(address, versions))

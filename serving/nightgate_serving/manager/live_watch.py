@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from nightgate_core.errors import NightgateError
 from nightgate_core.versions.history import Judgement
+from nightgate_core.versions.verdict import Finding
 from nightgate_serving.ipc.messages import Observation
 from nightgate_serving.manager.admission import Admission
 from nightgate_serving.manager.model_versions import ModelVersions
@@ -15,10 +16,13 @@ from nightgate_serving.manager.tasks import Tasks
 from nightgate_serving.manager.version_state import LoadedVersion
 from nightgate_serving.monitoring.alerts import Alerts
 from nightgate_serving.monitoring.monitor import Monitor
+from nightgate_serving.monitoring.traffic import Unreplayed
 
-# Replays rest between rounds, so that they take about this share of one core.
-_REPLAY_SHARE = 0.05
+# Reviews and replays rest between rounds, so that each takes about this share of one core.
+_BUSY_SHARE = 0.05
 _MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.5, 2.0
+_MAX_WITNESSES = 30  # A month of broken nights. Beyond that, the rows are what is broken.
+_MAX_CRASHES, _CRASH_SECONDS = 3, 3600
 
 
 class LiveWatch:
@@ -34,59 +38,91 @@ class LiveWatch:
         alerts: Alerts,
         on_judgement: Callable[[LoadedVersion, Judgement], None],
     ) -> None:
-        self.live = live
-        self.monitor = Monitor(live.number, live.manifest, gate.traffic.sample.samples)
+        self.live, self.monitor = live, Monitor(live.number, live.manifest)
         self._versions, self._gate, self._admission = versions, gate, admission
         self._snapshots, self._alerts, self._on_judgement = snapshots, alerts, on_judgement
-        self._has_news, self._tasks = asyncio.Event(), Tasks()
-        self._pause_seconds = 0.0
+        self._unreplayed = Unreplayed(gate.traffic.inputs.periods)
+        self._has_news, self._has_rows, self._tasks = asyncio.Event(), asyncio.Event(), Tasks()
+        self._has_sought_witness = False
+        self._crash_times: list[float] = []
         self._tasks.repeat(lambda: 0, self._review)
-        self._tasks.repeat(lambda: self._pause_seconds, self._replay)
-        self._has_rows = asyncio.Event()
-        if self.monitor.earlier_rows:
-            self._has_rows.set()
+        self._tasks.repeat(lambda: 0, self._replay)
 
     def stop(self) -> None:
         self._tasks.cancel()
+        self._versions.witness = None
 
     def observe(self, seen: Observation) -> None:
         if seen.version == self.live.number:
             self.monitor.add(seen)
+            self._unreplayed.add(seen)
             self._has_news.set()
             self._has_rows.set()
+
+    def note_crash(self) -> None:
+        """If the version before this one crashed too, the requests are at fault, and it stays."""
+        now, versions, number = time.monotonic(), self._versions, self.live.number
+        self._crash_times = [at for at in (*self._crash_times, now) if now - at < _CRASH_SECONDS]
+        message = (
+            f"Version {number} has crashed a worker {len(self._crash_times)} time(s) in the last "
+            "hour, where it should crash none."
+        )
+        self._alerts.update("crashes", message, subjects=["any"])
+        is_second = now - versions.crashed_out_at < _CRASH_SECONDS
+        if len(self._crash_times) >= _MAX_CRASHES and not is_second:
+            versions.crashed_out_at = now
+            found = Finding("crashes", "refused", message, len(self._crash_times), _MAX_CRASHES - 1)
+            self._on_judgement(self.live, Judgement("rolled_back", message, (found,)))
 
     async def _review(self) -> None:
         await self._has_news.wait()
         self._has_news.clear()
         started = time.monotonic()
         self.monitor.review(self._versions.view.limits, self._alerts)
-        await asyncio.sleep(_pause_after(started))
+        await _rest_after(started)
 
     async def _replay(self) -> None:
-        await self._has_rows.wait()
-        self._has_rows.clear()
-        started, number = time.monotonic(), self.live.number
-        samples, intact = self.monitor.take_unreplayed()
-        if not (samples or intact):
-            return
-        self._has_rows.set()  # There may be more behind these.
-        if self._versions.situation().is_blocked(number):
-            return
+        while not self._unreplayed:
+            self._has_rows.clear()
+            await self._has_rows.wait()
+        started, fresh, number = time.monotonic(), self._unreplayed.take(), self.live.number
         try:
             # It is loaded only now, so that start-up loads no more than it serves.
-            if fallback := await self._admission.fallback(number):
+            is_open = not self._versions.situation().is_blocked(number)
+            if is_open and (fallback := await self._admission.fallback(number)):
                 for version in (self.live, fallback):
                     await self._snapshots.restore(version.snapshot)
                 case = self._versions.case(self.live)
-                judgement = await self._gate.after_switch(case, fallback, samples, intact)
+                judgement, replayed = await self._gate.after_switch(case, fallback, fresh)
+                self.monitor.replayed_roles = replayed.roles
                 self._alerts.update("replay", None)
                 self._on_judgement(self.live, judgement)
+                if replayed.needs_witness and judgement.status != "rolled_back":
+                    await self._seek_witness(fallback)
         except (NightgateError, OSError) as error:
             message = f"Live rows could not be replayed. {error}"
             self._alerts.update("replay", message, subjects=["any"])
-        self._pause_seconds = _pause_after(started)
+        await _rest_after(started)
+
+    async def _seek_witness(self, fallback: LoadedVersion) -> None:
+        """The live version and its fallback are broken alike, so this looks further back, once."""
+        if self._has_sought_witness:
+            return
+        self._has_sought_witness, versions, older = True, self._versions, fallback
+        try:
+            for _ in range(_MAX_WITNESSES):
+                if not (witness := await self._admission.fallback(older.number, as_witness=True)):
+                    return
+                older = witness
+                if judgement := await self._gate.ask_witness(versions.case(self.live), witness):
+                    # Those in between must pass the gate beside the witness before they serve.
+                    versions.release_between(witness.number, self.live.number)
+                    self._on_judgement(self.live, judgement)
+                    return
+        finally:
+            versions.witness = None
 
 
-def _pause_after(started: float) -> float:
-    rest = (time.monotonic() - started) / _REPLAY_SHARE
-    return min(max(rest, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS)
+async def _rest_after(started: float) -> None:
+    rest = (time.monotonic() - started) / _BUSY_SHARE
+    await asyncio.sleep(min(max(rest, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))

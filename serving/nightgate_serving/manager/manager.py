@@ -23,6 +23,7 @@ from nightgate_serving.manager.snapshots import remove
 from nightgate_serving.manager.tasks import Tasks
 from nightgate_serving.manager.worker_pool import WorkerPool
 from nightgate_serving.monitoring.alerts import Notifier
+from nightgate_serving.monitoring.crashes import crashed_version
 from nightgate_serving.monitoring.request_rates import SAMPLE_SECONDS, RequestRates
 from nightgate_serving.telemetry import logs
 
@@ -195,6 +196,12 @@ class Manager:
     async def _maintain(self) -> None:
         if not self._folder.socket.exists():  # A tmp cleaner has been by.
             await self._listen()
+        failing = [each for each in self._controllers.values() if each.failures.is_active]
+        loads = self._rates.by_model() if failing else {}
+        for controller in failing:
+            controller.failures.review(
+                loads.get(controller.name, Load()), controller.announcer.alerts
+            )
         for controller in self._controllers.values():
             controller.maintain()
         self._tasks.start(self.workers.retry_routes())
@@ -242,7 +249,12 @@ class Manager:
         handler: ManagerApi = caller
         caller.link = link = Link[Any](reader, writer, handler)
         await link.serve()
-        self.workers.leave(link)
+        if (pid := self.workers.leave(link)) and (
+            culprit := crashed_version(self._folder.crashes, pid)
+        ):
+            controller = self._controllers.get(culprit[0])
+            if controller and controller.watch and controller.watch.live.number == culprit[1]:
+                controller.watch.note_crash()
         self.checker.leave(link)
 
 

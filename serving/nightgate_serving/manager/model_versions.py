@@ -1,6 +1,9 @@
 """Everything that one server knows about one model's versions, in the policy's terms."""
 
+import math
 from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from nightgate_core.versions.decisions import Action, Decision, Decisions
 from nightgate_core.versions.history import (
@@ -33,6 +36,8 @@ class ModelVersions:
         self.states: dict[int, VersionState] = {}
         self.choice = Choice()  # What the workers were last told to serve.
         self.inherited: int | None = None
+        self.witness: int | None = None  # An older version that is kept for one comparison.
+        self.crashed_out_at = -math.inf  # When a version was last rolled back for crashing.
         self.own_decisions: list[Decision] = []  # Those that the store has not shown back yet.
         self.view = StoreView()
         self._decisions = Decisions()
@@ -67,6 +72,11 @@ class ModelVersions:
 
     def situation(self) -> Situation:
         facts = {number: state.facts() for number, state in self.states.items()}
+        if self.mode == "follow":  # Its own callers are no guide, so it takes others' holds.
+            for number, state in self.states.items():
+                decision = self.decision_on(state.stored)
+                is_held = decision is not None and decision.action == "held"
+                facts[number] = replace(facts[number], is_held=is_held)
         current = self.choice
         return Situation(
             self.view.listed,
@@ -81,6 +91,11 @@ class ModelVersions:
     def loaded_fallback(self, number: int) -> LoadedVersion | None:
         """The newest sound version before `number` that is at hand."""
         return next(filter(None, map(self.loaded, fallbacks(self.situation(), number))), None)
+
+    def release_between(self, older: int, newer: int) -> None:
+        for number, state in self.states.items():
+            if older < number < newer and state.loaded and number not in self.choice.served:
+                state.release()
 
     def decision_on(self, stored: StoredVersion) -> Decision | None:
         by_people_only = self.mode in ("warn", "off")
@@ -120,10 +135,11 @@ class ModelVersions:
         state, decision = self.states.get(stored.number), self.decision_on(stored)
         found = judgement_of(stored, decision)
         is_decided = decision is not None and decision.action not in ("accepted", "held")
+        own = state.judgement if state else None
         if state and state.fault:
             found = judgement_of_fault(state.fault)
-        elif state and state.judgement and (not is_decided or state.judgement.status == "warned"):
-            found = state.judgement
+        elif own and (not is_decided or (own.status, found.status) == ("warned", "promoted")):
+            found = own
         elif stored.number in self.choice.pending and not is_decided:
             found = Judgement("waiting", BEING_CHECKED)
         return as_served(found) if stored.number in self.choice.overruled else found

@@ -100,6 +100,7 @@ def model_report(
         alerts=alerts,
         load=load,
         outputs=monitor.outputs() if monitor else {},
+        roles=monitor.roles(view.limits) if monitor else {},
         histograms=monitor.histograms() if monitor else {},
         drift=monitor.drift if monitor else DriftReport("too_little_data", 0, {}, {}),
         versions=_version_reports(versions, view, announcer, statuses),

@@ -2,22 +2,24 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
 
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.gate.interface import Interface, breaking_changes
-from nightgate_core.gate.replay import ReplayContext, waived_by_promotion
+from nightgate_core.gate.pairs import ReplayContext
+from nightgate_core.gate.replay import waived_by_promotion
 from nightgate_core.versions.decisions import Decision
 from nightgate_core.versions.history import UNCOMPARED, Judgement
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.verdict import Finding, Verdict
-from nightgate_serving.ipc.messages import ReplayRequest, SampledRows
+from nightgate_serving.ipc.messages import LiveInputs, ReplayRequest, ReplayResult
 from nightgate_serving.manager.context import ManagerContext
 from nightgate_serving.manager.version_state import LoadedVersion
 from nightgate_serving.monitoring.traffic import Traffic
 
 # A version this old has been serving somewhere, even if no server's record says so any more.
 _ESTABLISHED_SECONDS = 7 * 24 * 3600
+# The trainer's doubts that come only from having had no labels or rows. Traffic can lift these.
+_LIFTABLE = ("labels", "rows")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,56 +65,74 @@ class ServerGate:
             return Judgement("refused", published.reason, published.findings)
         await self._workers.collect()
         # The replica that accepted it may have had other callers than this one, or none.
-        if (
-            decision
-            and decision.action == "accepted"
-            and not (incumbent and self.traffic.signatures)
-        ):
+        has_own_evidence = incumbent and self.traffic.signatures
+        if decision and decision.action == "accepted" and not has_own_evidence:
             return Judgement("passed", decision.reason, decision.findings)
         changes = self.breaking_changes(candidate.interfaces, incumbent) if incumbent else []
         if incumbent is None or (changes and case.is_inherited):  # Its callers are its own.
-            return approval(candidate, None)
+            return _approval(candidate, None)
         if changes:
             message = (
                 f"It would break the callers of version {incumbent.number}: {'; '.join(changes)}. "
                 "Update the callers, then promote it."
             )
             return Judgement("held", message, (Finding("interface", "refused", message),))
-        request = _request(case, incumbent, self.traffic.sample.samples, self.traffic.intact)
-        verdict = await self._checker.replay(request, may_use_warmup_rows=not candidate.manifest)
-        if verdict.refused:
+        request = _request(case, incumbent, self.traffic.inputs)
+        replayed = await self._checker.replay(request, may_use_warmup_rows=not candidate.manifest)
+        if (verdict := replayed.verdict).refused:
             return Judgement("refused", verdict.reason, verdict.findings)
-        return approval(candidate, verdict)
+        return _approval(candidate, verdict)
 
     async def after_switch(
-        self,
-        case: Case,
-        fallback: LoadedVersion,
-        samples: list[SampledRows],
-        intact: list[SampledRows],
-    ) -> Judgement:
-        verdict = await self._checker.watch(_request(case, fallback, samples, intact))
-        if verdict.refused:
-            return Judgement("rolled_back", verdict.reason, verdict.findings)
-        return approval(case.version, verdict)
+        self, case: Case, fallback: LoadedVersion, fresh: LiveInputs
+    ) -> tuple[Judgement, ReplayResult]:
+        replayed = await self._checker.watch(_request(case, fallback, fresh))
+        if (verdict := replayed.verdict).refused:
+            return Judgement("rolled_back", verdict.reason, verdict.findings), replayed
+        return _approval(case.version, verdict), replayed
+
+    async def ask_witness(self, case: Case, witness: LoadedVersion) -> Judgement | None:
+        """A rollback, if an older version answers the rows on which the live one is broken."""
+        request = _request(case, witness, self.traffic.inputs)
+        findings = (await self._checker.replay(request, may_use_warmup_rows=False)).verdict.findings
+        faults = [
+            found
+            for found in findings
+            if found.status == "refused"
+            and (
+                found.check == "collapse"
+                or (
+                    found.check in ("finite", "failures")
+                    and (found.value or 0) >= case.limits.min_rows
+                )
+            )
+        ]
+        reason = " ".join(found.message for found in faults)
+        return Judgement("rolled_back", reason, tuple(faults)) if faults else None
 
 
-def approval(version: LoadedVersion, replayed: Verdict | None) -> Judgement:
-    """It has passed if either the trainer or a replay had enough evidence."""
-    verdicts = [v for v in (version.manifest and version.manifest.verdict, replayed) if v]
+def _approval(version: LoadedVersion, replayed: Verdict | None) -> Judgement:
+    """Labels can vouch for a version. Traffic can too, unless labels have left a doubt."""
+    published = version.manifest.verdict if version.manifest else None
+    verdicts = [verdict for verdict in (published, replayed) if verdict]
+    is_doubted = published is not None and any(
+        found.status == "unverified" and found.check not in _LIFTABLE
+        for found in published.findings
+    )
+    has_passed = any(verdict.status == "passed" for verdict in verdicts) and not is_doubted
     return Judgement(
-        "passed" if any(verdict.status == "passed" for verdict in verdicts) else "unverified",
+        "passed" if has_passed else "unverified",
         " ".join(verdict.reason for verdict in verdicts) or UNCOMPARED,
         tuple(found for verdict in verdicts for found in verdict.findings),
     )
 
 
-def _request(
-    case: Case, incumbent: LoadedVersion, samples: list[SampledRows], intact: Sequence[SampledRows]
-) -> ReplayRequest:
+def _request(case: Case, incumbent: LoadedVersion, inputs: LiveInputs) -> ReplayRequest:
     candidate, decision = case.version, case.decision
     context = ReplayContext(f"version {incumbent.number}", case.limits, vouched=case.is_inherited)
     context = context.informed_by(candidate.manifest, incumbent.manifest, incumbent.digest)
     if decision and decision.action == "promoted":
         context = dataclasses.replace(context, waived=waived_by_promotion(decision.findings))
-    return ReplayRequest(candidate.path, incumbent.path, context, samples, list(intact))
+    elif case.is_inherited:  # Its callers have lived with its speed and its form.
+        context = dataclasses.replace(context, waived=frozenset({"slowdown", "width"}))
+    return ReplayRequest(candidate.path, incumbent.path, context, inputs)

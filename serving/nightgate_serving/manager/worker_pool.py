@@ -41,9 +41,11 @@ class WorkerPool:
         await self.has_begun.wait()
         link.call(WorkerApi.begin)
 
-    def leave(self, link: WorkerLink) -> None:
-        for by_link in (self._pids, self._collecting, self._unrouted):
-            by_link.pop(link, None)
+    def leave(self, link: WorkerLink) -> int | None:
+        """Returns the worker's process id, if the link was a worker's."""
+        self._collecting.pop(link, None)
+        self._unrouted.pop(link, None)
+        return self._pids.pop(link, None)
 
     async def retry_routes(self) -> None:
         """Gives new workers another try at the models that they could not load."""

@@ -64,7 +64,7 @@ class Alerts:
     def start_afresh(self) -> None:
         """For when another version goes live."""
         self._standing = {
-            k: a for k, a in self._standing.items() if k in ("storage", "limits", "pin")
+            k: a for k, a in self._standing.items() if k in ("storage", "limits", "pin", "requests")
         }
         self._told.clear()
 

@@ -4,115 +4,84 @@ import time
 
 import numpy as np
 
-from nightgate_core.data.rows import take
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
-from nightgate_core.data.tensors import Array
+from nightgate_core.data.tensors import Array, Tensors
+from nightgate_core.gate.agreement import is_flat
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
-from nightgate_core.gate.drift import DriftWindow
+from nightgate_core.gate.drift import MIN_ROWS, Drift, DriftWindow
 from nightgate_core.runtime.kind import is_table_export
 from nightgate_core.statistics.sketch import Sketch, merge_into
 from nightgate_core.statistics.summaries import Distribution, Summary
-from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.limits import Limits, Role
 from nightgate_core.versions.manifest import Manifest
 from nightgate_serving.ipc.messages import Observation, SampledRows
 from nightgate_serving.ipc.report import DriftReport, Histogram, OutputReport
 from nightgate_serving.monitoring.alerts import Alerts
-from nightgate_serving.monitoring.sample import Sample, SeenRows
-from nightgate_serving.monitoring.traffic import batch_request
+from nightgate_serving.monitoring.sample import SeenRows
+from nightgate_serving.monitoring.table_rows import TableRows
 
-_MAX_UNREPLAYED_ROWS = 10_000
 _MAX_SERIES = 512  # An output of varying width would otherwise add names without end.
 _HISTOGRAM_BINS = 20
+_MIN_VARIED_ROWS = 10  # Fewer distinct rows than this among the latest are a probe's.
+_MAX_NAMED_COLUMNS = 5
+_UNWATCHED: tuple[Role, ...] = ("ids", "random", "ignore")  # Their values have no usual range.
 
 
 class Monitor:
-    def __init__(
-        self, version: int, manifest: Manifest | None, earlier_rows: list[SampledRows]
-    ) -> None:
-        """`earlier_rows` show the replay what is usual before any new row can mislead it."""
+    """Summarises one version's traffic for the report, and raises the alerts about it."""
+
+    def __init__(self, version: int, manifest: Manifest | None) -> None:
         self.version, self.since = version, time.time()
+        self.drift = DriftReport("too_little_data", 0, {}, {})
+        self.replayed_roles: dict[str, Role] = {}
         self._manifest = manifest
+        self._table = TableRows(manifest) if is_table_export(manifest) else None
         self._signature = DEFAULT_SIGNATURE if manifest else None
         self._sketches: dict[str, Sketch] = {}
-        self._seen, self._replayed = SeenRows(), SeenRows()
-        self._unreplayed, self._intact = Sample(_MAX_UNREPLAYED_ROWS), list[SampledRows]()
-        self._outputs = DriftWindow(manifest.output_distributions if manifest else None)
-        self._inputs = DriftWindow(manifest.input_distributions if manifest else {})
-        # Dates always move on, so they are not watched.
-        columns = manifest.schema.columns if is_table_export(manifest) else ()
-        self._watched_inputs = [column.name for column in columns if column.kind != "date"]
-        self._distinct_rows = self._reviewed_rows = 0
-        self.drift = DriftReport("too_little_data", 0, {}, {})
-        self.earlier_rows = earlier_rows
-        for sampled in earlier_rows:
-            self._replayed.admit(sampled)
+        self._seen_roles: dict[str, Role] = {}
+        self._seen, self._recent_keys = SeenRows(), list[int]()
+        self._distinct_rows = 0
+        self._outputs, self._inputs = DriftWindow(None, {}), DriftWindow({}, {})
+        if manifest:
+            self._outputs = DriftWindow(manifest.output_distributions, manifest.output_variations)
+            self._inputs = DriftWindow(manifest.input_distributions, manifest.input_variations)
 
     def add(self, seen: Observation) -> None:
-        room = len(self._sketches) < _MAX_SERIES
-        merge_into(
-            self._sketches, {k: s for k, s in seen.sketches.items() if room or k in self._sketches}
-        )
-        if (request := batch_request(seen)) and len(self._replayed.admit(request)):
-            self._intact = [*self._intact[-15:], request]
-        for sampled, columns in seen.samples:
-            if not len(rows := self._seen.admit(sampled)):
-                continue
-            fresh = sampled.only(rows)
-            self._unreplayed.add(fresh.only(self._replayed.admit(fresh)))
+        has_room, known = len(self._sketches) < _MAX_SERIES, self._sketches
+        merge_into(known, {k: s for k, s in seen.sketches.items() if has_room or k in known})
+        self._seen_roles |= seen.roles
+        for sampled, outputs in seen.samples:
             self._signature = self._signature or seen.signature
-            if seen.signature == self._signature:
-                self._distinct_rows += len(rows)
-                self._outputs.add(take(columns, rows))
-                self._inputs.add({name: fresh.inputs[name] for name in self._watched_inputs})
+            if self._table:
+                self._add_rows(*self._table.read(sampled, outputs))
+            elif seen.signature == self._signature:
+                self._add_rows(sampled, {}, outputs)
 
-    def take_unreplayed(self) -> tuple[list[SampledRows], list[SampledRows]]:
-        """Fresh rows, and intact requests."""
-        if self.earlier_rows:
-            earlier, self.earlier_rows = self.earlier_rows, []
-            return earlier, []
-        taken = self._unreplayed.samples, self._intact
-        self._unreplayed, self._intact = Sample(_MAX_UNREPLAYED_ROWS), []
-        return taken
+    def roles(self, limits: Limits) -> dict[str, Role]:
+        """A replay knows more than a worker does, because it can run a row twice."""
+        found = self._seen_roles | self.replayed_roles
+        settings = {name: limits.outputs.get(name.rpartition("/")[2]) for name in found}
+        return {name: set_.role if (set_ := settings[name]) else found[name] for name in found}
 
     def review(self, limits: Limits, alerts: Alerts) -> None:
-        if self._distinct_rows == self._reviewed_rows:
-            return
-        self._reviewed_rows = self._distinct_rows
+        is_varied = len(set(self._recent_keys)) >= _MIN_VARIED_ROWS
         inputs, outputs = (
-            self._inputs.drift(limits.max_drift),
-            self._outputs.drift(limits.max_drift),
+            window.drift(limits.max_drift, are_recent_rows_varied=is_varied)
+            for window in (self._inputs, self._outputs)
         )
-        moved = {
-            f"{side} {name!r}": drift.part
-            for side, columns in (("column", inputs), ("output", outputs))
-            for name, drift in columns.items()
-            if drift.drifted
-        }
-        status = "drifted" if moved else "steady" if inputs or outputs else "too_little_data"
-        self.drift = DriftReport(status, self._distinct_rows, inputs, outputs)  # type: ignore[arg-type]
-        parts = ", ".join(f"{subject} ({part})" for subject, part in moved.items())
-        alerts.update(
-            "drift", f"Live traffic has drifted: {parts}." if moved else None, subjects=moved
-        )
-        self._review_outputs(limits, alerts)
-
-    def _review_outputs(self, limits: Limits, alerts: Alerts) -> None:
-        latest = {name: Sketch(values).summary() for name, values in self._outputs.latest().items()}
-        flat = self._outputs.collapsed()
-        message = f"Version {self.version} gives one value for all recent rows: {', '.join(flat)}."
-        alerts.update("collapse", message if flat else None, subjects=flat)
-        broken = [name for name, summary in latest.items() if summary.non_finite]
-        message = (
-            f"Version {self.version} gives NaN or infinity for some rows: {', '.join(broken)}."
-        )
-        alerts.update("non_finite", message if broken else None, subjects=broken)
-        if latest and self._outputs.rows >= limits.min_rows:
-            findings = [
-                *judge_bounds(latest, limits.bounds),
-                *misspelt_bounds(list(latest), limits.bounds),
-            ]
-            faults = {found.check: found.message for found in findings if found.status != "passed"}
-            alerts.update("bounds", " ".join(faults.values()) or None, subjects=faults)
+        roles = self.roles(limits)
+        outputs = {k: v for k, v in outputs.items() if self._role(k, roles) not in _UNWATCHED}
+        moved = {f"column {name!r}": drift for name, drift in inputs.items() if drift.drifted}
+        moved |= {f"output {name!r}": drift for name, drift in outputs.items() if drift.drifted}
+        if moved:
+            self.drift = DriftReport("drifted", self._distinct_rows, inputs, outputs)
+        else:
+            is_steady = bool(inputs or outputs)
+            self.drift = DriftReport(
+                "steady" if is_steady else "too_little_data", self._distinct_rows, inputs, outputs
+            )
+        alerts.update("drift", _drift_message(moved) if moved else None, subjects=moved)
+        self._review_outputs(limits, alerts, roles)
 
     def outputs(self) -> dict[str, OutputReport]:
         reference = self._manifest.outputs if self._manifest else {}
@@ -123,12 +92,86 @@ class Monitor:
         }
 
     def histograms(self) -> dict[str, Histogram]:
-        reference, latest = self._outputs.reference or {}, self._outputs.latest()
+        reference, latest = self._outputs.held_out or {}, self._outputs.distinct.latest()
         found = {
             name: _histogram(reference.get(name), latest.get(name, np.empty(0)))
             for name in {*reference, *latest}
         }
         return {name: histogram for name, histogram in sorted(found.items()) if histogram}
+
+    def _add_rows(self, sampled: SampledRows, inputs: Tensors, outputs: Tensors) -> None:
+        new_rows = self._seen.admit(sampled)
+        self._distinct_rows += len(new_rows)
+        self._recent_keys = [*self._recent_keys, *sampled.keys.tolist()][-MIN_ROWS:]
+        self._inputs.add(inputs, new_rows)
+        self._outputs.add(outputs, new_rows)
+
+    def _role(self, series_name: str, roles: dict[str, Role]) -> Role:
+        prefix = "" if self._signature == DEFAULT_SIGNATURE else f"{self._signature}/"
+        return roles.get(prefix + series_name.partition("[")[0], "quantity")
+
+    def _review_outputs(self, limits: Limits, alerts: Alerts, roles: dict[str, Role]) -> None:
+        window, version = self._outputs.distinct.latest(), self.version
+        flat = {
+            name: cells[-1]
+            for name, cells in window.items()
+            if len(cells) >= MIN_ROWS and self._has_collapsed(name, cells[-MIN_ROWS:], roles)
+        }
+        values = ", ".join(f"{name} is {value:.3g}" for name, value in flat.items())
+        message = (
+            f"Version {version} gives one value for each of the latest {MIN_ROWS} distinct rows: "
+            f"{values}. See whether callers send blanks, and otherwise roll it back."
+        )
+        alerts.update("collapse", message if flat else None, subjects=flat)
+
+        latest = {name: Sketch(values).summary() for name, values in window.items()}
+        broken = {
+            name: summary.non_finite / (summary.count + summary.non_finite)
+            for name, summary in latest.items()
+            if summary.non_finite and self._role(name, roles) != "ignore"
+        }
+        shares = ", ".join(f"{name} on {share:.1%}" for name, share in broken.items())
+        message = (
+            f"Version {version} gives NaN or infinity, where it should give none, for {shares} of "
+            "the latest rows. Look for such inputs, and otherwise roll it back."
+        )
+        alerts.update("non_finite", message if broken else None, subjects=broken)
+
+        if latest and len(self._outputs.distinct) >= limits.min_rows:
+            findings = [
+                *judge_bounds(latest, limits.bounds),
+                *misspelt_bounds(list(latest), limits.bounds),
+            ]
+            faults = {found.check: found.message for found in findings if found.status != "passed"}
+            alerts.update("bounds", " ".join(faults.values()) or None, subjects=faults)
+
+    def _has_collapsed(self, name: str, cells: Array, roles: dict[str, Role]) -> bool:
+        """One class may rightly win every row, and an embedding may have a fixed length."""
+        role, finite = self._role(name, roles), cells[np.isfinite(cells)]
+        if role in ("ignore", "classes") or name.endswith("[norm]") or not len(finite):
+            return False
+        if role == "ids":
+            return bool((finite == finite[0]).all())
+        reference = (self._outputs.held_out or {}).get(name)
+        usual = [reference.quantile(0.05), reference.quantile(0.95)] if reference else None
+        return is_flat(finite, role) and not (usual and is_flat(np.array(usual), role))
+
+
+def _drift_message(moved: dict[str, Drift]) -> str:
+    """Gross changes of an input come first, because they explain the rest."""
+    order = sorted(moved, key=lambda name: moved[name].part not in ("missing values", "scale"))
+    parts = [
+        f"{name} ({moved[name].part}) usually has {moved[name].usual}, "
+        f"and now {moved[name].present}"
+        for name in order[:_MAX_NAMED_COLUMNS]
+    ]
+    more = (
+        f" So have {', '.join(order[_MAX_NAMED_COLUMNS:])}." if order[_MAX_NAMED_COLUMNS:] else ""
+    )
+    return (
+        f"Live traffic has drifted: {'; '.join(parts)}.{more} Check what callers send, and "
+        "retrain if the change is real."
+    )
 
 
 def _histogram(reference: Distribution | None, values: Array) -> Histogram | None:

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 
-from nightgate_core.data.rows import join, row_count, row_form, stacked
+from nightgate_core.data.rows import join, row_count, row_form, stacked, take
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
+from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Tensors
+from nightgate_core.gate.pairs import as_cube, join_outputs
+from nightgate_core.gate.roles import infer_role
 from nightgate_core.runtime.feed import Feed
 from nightgate_core.statistics.sketch import Sketch, merge_into, series
 from nightgate_serving.ipc.messages import Observation, RequestShape, SampledRows
@@ -13,10 +16,13 @@ from nightgate_serving.monitoring.sampler import Sampler
 _MAX_INTACT_BYTES = 1 << 20
 _MAX_PENDING_BYTES = 256 << 10  # Sketching more at once would hold up callers.
 _BYTES_A_BATCH = 500  # What holding on to one costs, apart from its values.
-_MAX_HABITS = 64
+_MAX_REQUEST_SHAPES = 64
+_ROLE_ROWS = 100  # The first rows, from which the outputs' roles are inferred.
 
 
 class Observer:
+    """Runs in a worker, for one signature. The manager collects what it saw twice a second."""
+
     def __init__(
         self,
         model: str,
@@ -25,6 +31,7 @@ class Observer:
         columns: tuple[str, ...],
         *,
         has_independent_rows: bool,
+        schema: Schema | None = None,
     ) -> None:
         self._subject = (model, version, signature)
         self._prefix = "" if signature == DEFAULT_SIGNATURE else f"{signature}/"
@@ -34,10 +41,14 @@ class Observer:
         self._pending: list[Tensors] = []
         self._pending_bytes = 0
         self._latest_feed: Feed | None = None
+        self._schema, self._role_rows_left = schema, _ROLE_ROWS
+        self._first_outputs: list[Tensors] = []
 
     def note(self, request_shape: RequestShape) -> None:
         request_shapes = self._seen.request_shapes
-        request_shapes.add(request_shape if len(request_shapes) < _MAX_HABITS else RequestShape())
+        request_shapes.add(
+            request_shape if len(request_shapes) < _MAX_REQUEST_SHAPES else RequestShape()
+        )
 
     def answered(self, feed: Feed, outputs: Tensors, size: int) -> None:
         """`size` is the requests' bytes."""
@@ -45,6 +56,8 @@ class Observer:
         whole = not (self._has_independent_rows or (rows and rows == row_count(outputs)))
         if size <= _MAX_INTACT_BYTES and not self._has_independent_rows:
             self._latest_feed = feed
+        if self._role_rows_left > 0:
+            self._keep_for_roles(stacked(outputs) if whole else outputs)
         numbers = {name: array for name, array in outputs.items() if not array.dtype.hasobject}
         if whole:
             feed, numbers, rows = feed.stacked(), stacked(numbers), 1
@@ -64,12 +77,26 @@ class Observer:
         self._sketch()
         seen, self._seen = self._seen, Observation(*self._subject)
         seen.pickled_samples = self._sampler.collect()
+        seen.failed_requests = self._sampler.take_failed()
+        if self._first_outputs and seen.request_shapes:
+            seen.roles = {
+                self._prefix + name: infer_role(name, cube, self._schema)
+                for name, cube in join_outputs(self._first_outputs).items()
+            }
+            self._first_outputs = self._first_outputs if self._role_rows_left > 0 else []
         if self._latest_feed:
             seen.intact = SampledRows(
                 seen.signature, stacked(self._latest_feed.inputs()), whole=True
             )
             self._latest_feed = None
         return seen if seen.request_shapes or seen.pickled_samples or seen.sketches else None
+
+    def _keep_for_roles(self, outputs: Tensors) -> None:
+        first = take(outputs, slice(self._role_rows_left))
+        kept = self._first_outputs
+        if (rows := row_count(first)) and (not kept or kept[0].keys() == first.keys()):
+            kept.append({name: as_cube(array).copy() for name, array in first.items()})
+        self._role_rows_left -= rows or 1
 
     def _sketch(self) -> None:
         alike: dict[object, list[Tensors]] = defaultdict(list)

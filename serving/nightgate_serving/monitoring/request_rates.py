@@ -15,6 +15,8 @@ _WINDOW_SECONDS = 60
 
 
 class RequestRates:
+    """Call `sample` every `SAMPLE_SECONDS`."""
+
     def __init__(self, counters_folder: Path) -> None:
         self._folder = counters_folder
         first = (time.monotonic(), read_totals(counters_folder))
@@ -35,7 +37,8 @@ class RequestRates:
             elif name == f"{UPSTREAM}request_count" and labels["status"] != "OK":
                 failures[labels["model_name"]] += float(recent[0])
         loads = {}
-        for model, counts in latencies.items():
+        for model in latencies.keys() | failures.keys():
+            counts = latencies[model]
             total = float(counts.sum())
             places = counts.cumsum()[:-2].searchsorted([0.5 * total, 0.99 * total])
             p50, p99 = (round(BUCKETS[place] / 1000, 3) if total else None for place in places)

@@ -17,12 +17,15 @@ from nightgate_serving.ipc.messages import SampledRows
 _ROWS_A_SECOND, _MAX_BURST_ROWS = 1000, 10_000
 _MIN_SHARE_ROWS = 100  # Of a large request, even if that overdraws the allowance.
 # Rows are pickled a few at a time, because doing a whole burst would hold up callers.
-_PIECE_ROWS, _PIECE_BYTES = 500, 1 << 20
+_PICKLED_ROWS, _PICKLED_BYTES = 500, 1 << 20
 # Between two collections. Rows that fail or give no finite answer have places of their own.
-_MAX_BYTES, _MAX_FAILED_ROWS, _MAX_NON_FINITE_ROWS = 16 << 20, 1000, 250
+_MAX_BYTES, _MAX_NON_FINITE_ROWS = 16 << 20, 250
+_MAX_FAILED_REQUESTS, _MAX_FAILED_ROWS = 32, 1000
 
 
 class Sampler:
+    """Runs in a worker, for one signature. `collect` hands over what it has picked."""
+
     def __init__(self, signature: str, columns: tuple[str, ...]) -> None:
         self._signature, self._columns = signature, columns
         self._random = np.random.default_rng()
@@ -30,6 +33,8 @@ class Sampler:
         self._taken: list[tuple[Feed, Tensors, bool]] = []
         self._taken_rows = self._taken_bytes = 0
         self._pickled: list[bytes] = []
+        self._failed: list[SampledRows] = []
+        self._batch_rows = 1
         self._renew_places()
 
     def offer(self, feed: Feed, outputs: Tensors, rows: int, size: int, *, whole: bool) -> None:
@@ -55,11 +60,17 @@ class Sampler:
             self._take(feed.take(chosen), take(outputs, chosen), len(chosen), share, whole)
 
     def offer_failure(self, feed: Feed) -> None:
-        """The previous version may be able to answer these."""
-        if feed and (rows := feed.rows) != 0 and self._failed_left:
-            kept = feed.take(slice(self._failed_left)) if rows else feed.stacked()
-            self._failed_left -= min(rows or 1, self._failed_left)
-            self._pickle(kept, {}, whole=not rows)
+        """The previous version may be able to answer this request."""
+        if feed and (rows := feed.rows) != 0 and len(self._failed) < _MAX_FAILED_REQUESTS:
+            kept = feed.take(slice(_MAX_FAILED_ROWS)) if rows else feed.stacked()
+            request = SampledRows(self._signature, kept.inputs(), not rows, kept.rows or 1)
+            if request.bytes <= self._bytes_left:
+                self._bytes_left -= request.bytes
+                self._failed.append(request)
+
+    def take_failed(self) -> list[SampledRows]:
+        failed, self._failed = self._failed, []
+        return failed
 
     def collect(self) -> list[bytes]:
         self._pickle_taken()
@@ -68,14 +79,14 @@ class Sampler:
         return pickled
 
     def _renew_places(self) -> None:
-        self._bytes_left, self._failed_left = _MAX_BYTES, _MAX_FAILED_ROWS
-        self._non_finite_left = _MAX_NON_FINITE_ROWS
+        self._bytes_left, self._non_finite_left = _MAX_BYTES, _MAX_NON_FINITE_ROWS
 
     def _take(self, feed: Feed, outputs: Tensors, rows: int, size: int, whole: bool) -> None:
         self._taken.append((feed, outputs, whole))
+        self._batch_rows = max(self._batch_rows, rows)
         self._taken_rows += rows
         self._taken_bytes += size
-        if self._taken_rows >= _PIECE_ROWS or self._taken_bytes >= _PIECE_BYTES:
+        if self._taken_rows >= _PICKLED_ROWS or self._taken_bytes >= _PICKLED_BYTES:
             self._pickle_taken()
 
     def _pickle_taken(self) -> None:
@@ -86,9 +97,10 @@ class Sampler:
         for (whole, *_), batches in alike.items():
             feeds, answers = zip(*batches, strict=True)
             self._pickle(Feed.join(feeds), series(join(answers), self._columns), whole=whole)
+        self._batch_rows = 1
 
     def _pickle(self, feed: Feed, columns: Tensors, *, whole: bool) -> None:
-        sampled = SampledRows(self._signature, feed.inputs(), whole)
+        sampled = SampledRows(self._signature, feed.inputs(), whole, self._batch_rows)
         room, size = max(self._bytes_left, 0), sampled.bytes
         if size > room:
             kept = slice(len(sampled) * room // size)

@@ -17,6 +17,7 @@ from nightgate_serving.ipc.link import ManagerLink
 from nightgate_serving.ipc.run_folder import RunFolder
 from nightgate_serving.ipc.saved_state import SavedState
 from nightgate_serving.manager.manager import Manager
+from nightgate_serving.monitoring.crashes import leave_trail
 from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.telemetry import logs
 from nightgate_serving.telemetry.counters import Counters
@@ -56,7 +57,7 @@ async def serve(
     if settings.prediction_log:
         rate, max_bytes = settings.prediction_log_rate, settings.prediction_log_bytes
         log = PredictionLog(settings.prediction_log, rate, max_bytes, counters)
-    catalog = Catalog(WorkerContext(settings, counters, log))
+    catalog = Catalog(WorkerContext(settings, counters, log, leave_trail(given.folder.crashes)))
     access = Access(settings, given.ssl_context)
     rotating = asyncio.create_task(access.follow_files())
     manager = ManagerLink(given.folder.socket, "worker", catalog)

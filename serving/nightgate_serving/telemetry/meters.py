@@ -24,6 +24,9 @@ class Meters:
     def __init__(self, counters: Counters) -> None:
         self.counters = counters
         self.models: Container[str] = ()
+        self.latest_errors: dict[
+            str, StatusError
+        ] = {}  # By model, until the manager collects them.
         self._meters: dict[tuple[str, str, str], Meter] = {}
 
     def get(self, model: str, api: str, entrypoint: str) -> "Meter":
@@ -57,6 +60,7 @@ class Meter:
 
     def failed(self, error: StatusError, request_id: str, trace_id: str | None) -> None:
         self._count(error.code)[0] += 1
+        self._meters.latest_errors[self._model] = error
         if (second := int(time.monotonic())) != self._second:
             self._second, self._logged = second, 0
         self._logged += 1

@@ -245,6 +245,7 @@ class _Preparation:
                 scan, self._sample, labels, incumbent.sources, are_final=are_final
             ),
             partial_columns=frozenset(self._partial),
+            runs=table_evidence.gather_runs(scan, self._sample),
         )
 
     def _weights(self, records: Array) -> Array | None:

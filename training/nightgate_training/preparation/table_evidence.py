@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from nightgate_core.data.tensors import Array
+from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.gate.periods import COMPARED_PERIODS, Periods
+from nightgate_core.statistics.variation import BLOCK_ROWS
 from nightgate_core.versions.manifest import Sources
 from nightgate_training.preparation.hashing import mix, number_bits
 from nightgate_training.preparation.labels import Labels
@@ -16,6 +17,7 @@ from nightgate_training.preparation.timeline import period_starts, spelled_time
 
 _MAX_LISTED_FILES = 1000  # Every server reads the manifest, so it has to stay small.
 _MAX_NEW_PERIODS = 60
+_MAX_RUNS = 40
 _COMPARED_ROWS = 200_000  # The search for copies looks at about this many rows.
 _MIN_EVEN_SHARE = 0.75
 _MIN_COPIED_SHARE = 0.01  # Fewer equal rows than this are usual, and do no harm.
@@ -81,6 +83,25 @@ def gather_periods(
         labels=labels.true(recent),
         period_of_row=period_of(recent),
     )
+
+
+def gather_runs(scan: Scan, sample: Array) -> Tensors:
+    """Runs of rows that are neighbours in time, or else in the table. A small table goes whole."""
+    count = min(_MAX_RUNS, max(max_held_out_rows(scan) // BLOCK_ROWS, 1))
+    is_whole = scan.rows <= count * BLOCK_ROWS
+    levels = np.linspace(0, max(1 - BLOCK_ROWS / scan.rows, 0), count)
+    starts = np.quantile(sample["time"], levels, method="lower")
+    starts = starts if scan.roles.time else levels * scan.rows
+    kept, clock = np.empty(0, scan.record), np.empty(0)
+    for place, records in scan.chunks():
+        times = records["time"] if scan.roles.time else place + np.arange(len(records))
+        kept, clock = np.concatenate([kept, records]), np.concatenate([clock, times])
+        order = clock.argsort(kind="stable")
+        if not is_whole:
+            places = np.unique(clock[order].searchsorted(starts)[:, None] + np.arange(BLOCK_ROWS))
+            order = order[places[places < len(order)]]
+        kept, clock = kept[order], clock[order]
+    return scan.tensors(kept)
 
 
 def explained_shares(

@@ -55,9 +55,9 @@ async def _metadata(queries: Queries, call: Call, content: bytes) -> Message:
     response.model_spec.name, response.model_spec.version.value = served.name, served.version
     signatures = serving_pb2.SignatureDefMap(signature_def=served.servable.model.signature_defs)
     response.metadata["signature_def"].Pack(signatures)
-    if classes := served.servable.adapter.classes:
-        # A JSON list in a standard type, which every client's stubs can already unpack.
-        response.metadata["classes"].Pack(StringValue(value=msgspec.json.encode(classes).decode()))
+    for name, fact in served.servable.adapter.facts().items():
+        # JSON in a standard type, which every client's stubs can already unpack.
+        response.metadata[name].Pack(StringValue(value=msgspec.json.encode(fact).decode()))
     return response
 
 

@@ -53,9 +53,7 @@ async def _metadata(queries: Queries, path: Parameters) -> bytes:
     served = queries.catalog.find(*chosen_version(path))
     signatures = {name: _fields(s) for name, s in served.servable.model.signature_defs.items()}
     spec = {"name": served.name, "signature_name": "", "version": str(served.version)}
-    metadata: dict[str, Any] = {"signature_def": {"signature_def": signatures}}
-    if classes := served.servable.adapter.classes:
-        metadata["classes"] = classes
+    metadata = {"signature_def": {"signature_def": signatures}, **served.servable.adapter.facts()}
     return msgspec.json.encode({"model_spec": spec, "metadata": metadata})
 
 

@@ -1,0 +1,113 @@
+"""Works out what each output of a model is, which decides how two versions may be compared."""
+
+import re
+
+import numpy as np
+
+from nightgate_core.data.schema import Schema
+from nightgate_core.data.tensors import Array, is_float
+from nightgate_core.gate.pairs import Pairs, ReplayContext, as_cube, finite_rows
+from nightgate_core.versions.limits import Role
+
+MAX_CLASSES = 50  # Without a telling name, an output with more distinct values holds ids.
+
+_CLASSES = re.compile(r"class|label|\btags?\b|categor")
+_IDS = re.compile(r"\bids?\b|ind(ex|ices)|item|token|cluster|candidate|neighbo|\btop")
+_EMBEDDING = re.compile(r"\bemb|vector|feature|hidden|encod|pool|represent|latent")
+_PROBABILITIES = re.compile(r"\bprob|sigmoid|softmax|confidence")
+_QUANTITY = re.compile(r"forecast|price|amount|\bcounts?\b|value|quantile|\bmean\b|revenue|demand")
+_SCORE = re.compile(r"score|similarit|relevance|affinit")
+_MIN_MATCHED_ROWS, _MAX_MATCHED_COLUMNS = 50, 64
+
+
+def roles_of(pairs: Pairs, context: ReplayContext) -> dict[str, Role]:
+    """The role in `gate.toml`, or else the one that the incumbent's outputs show."""
+    roles: dict[str, Role] = {}
+    for name, (ours, theirs) in pairs.shared_outputs().items():
+        if setting := context.limits.outputs.get(name):
+            roles[name] = setting.role
+        elif name in pairs.random:
+            roles[name] = "random"
+        else:
+            roles[name] = infer_role(name, theirs, context.schema, ours)
+    return roles
+
+
+def infer_role(
+    name: str, output: Array, schema: Schema | None = None, retrained: Array | None = None
+) -> Role:
+    """From the type first, then the name and the values.
+
+    `retrained` is another version's output for the same rows. If in doubt, it picks a role that is
+    never compared by value, so that a wrong guess cannot refuse a sound version.
+    """
+    words, cube = _words(name), as_cube(output)
+    if not is_float(cube.dtype):
+        return _discrete_role(words, cube)
+    if "logit" in words:
+        return "logits"
+    if _EMBEDDING.search(words) or not cube.size:
+        return "embedding"
+    table = cube[finite_rows(cube)].reshape(-1, width := cube.shape[2]).astype(np.float64)
+    if schema and width in (len(schema.output_columns), len(schema.classes) == 2):
+        if not schema.classes:
+            return "quantity"
+        return "logits" if are_logits(name, table) else "probabilities"
+    if _QUANTITY.search(words):
+        return "quantity"
+    if are_probabilities(table):
+        return "probabilities"
+    if width == 1:
+        return "logits" if _SCORE.search(words) else "quantity"
+    if len(table) >= 10 and (np.diff(table) <= 0).all() and not schema:
+        return "scores" if width > 2 or _SCORE.search(words) else "quantity"
+    if _PROBABILITIES.search(words):
+        return "probabilities" if is_within_unit(table) else "logits"
+    if retrained is not None and _do_columns_match(cube, as_cube(retrained)):
+        return "logits" if table.min() < 0 else "quantity"
+    return "embedding"
+
+
+def are_logits(name: str, values: Array) -> bool:
+    """For the output of a known classifier. One whose name promises probabilities is held to it."""
+    words = _words(name)
+    return "logit" in words or not (_PROBABILITIES.search(words) or is_within_unit(values))
+
+
+def is_within_unit(table: Array) -> bool:
+    return bool(table.min(initial=0) >= -1e-6 and table.max(initial=0) <= 1 + 1e-6)
+
+
+def are_probabilities(table: Array) -> bool:
+    """One probability a row, or one for each class."""
+    is_whole = table.shape[1] == 1 or bool(np.allclose(table.sum(axis=1), 1, atol=0.01))
+    return bool(table.size) and is_within_unit(table) and is_whole
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[^a-z]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def _discrete_role(words: str, cube: Array) -> Role:
+    if _CLASSES.search(words):
+        return "classes"
+    if _IDS.search(words):
+        return "ids"
+    if _QUANTITY.search(words) and not cube.dtype.hasobject:
+        return "quantity"
+    rows = cube.reshape(len(cube), -1).tolist() if cube.size else []
+    is_ranking = all(len(set(row)) == len(row) > 2 for row in rows)
+    distinct = len({value for row in rows for value in row})
+    return "classes" if distinct <= min(MAX_CLASSES, cube.size / 5) and not is_ranking else "ids"
+
+
+def _do_columns_match(first: Array, second: Array) -> bool:
+    """Whether each column has one twin, in any order. A retrained embedding's have none."""
+    if first.shape != second.shape or first.shape[2] < 3 or len(first) < _MIN_MATCHED_ROWS:
+        return False
+    rows = finite_rows(first) & finite_rows(second)
+    tables = (cube[rows].reshape(-1, cube.shape[2]).astype(np.float64) for cube in (first, second))
+    ours, theirs = ((t - t.mean(axis=0)) / (t.std(axis=0) + 1e-30) for t in tables)
+    correlations = np.abs(ours[:, :_MAX_MATCHED_COLUMNS].T @ theirs) / max(len(ours), 1)
+    second_best, best = np.sort(correlations, axis=1)[:, -2:].T
+    return bool(((best > 0.9) & (best - second_best > 0.05)).mean() >= 0.8)
