@@ -3,8 +3,12 @@
 import fcntl
 import os
 import queue
+import shutil
+import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import grpc
 import pytest
@@ -89,6 +93,21 @@ def test_a_stop_ends_watches_and_streams_without_waiting_for_their_callers(zoo):
         assert server.process.wait(30) == 0
         for source in sources:
             source.put(None)
+
+
+def test_counts_outlive_a_tmp_cleaner_and_their_worker(base):
+    counted = 'nightgate_rows_total{model="m"} %d\n'
+    with tempfile.TemporaryDirectory() as short, Server(base, env={"TMPDIR": short}) as server:
+        server.predict("m", ROWS)
+        for folder in Path(short).iterdir():
+            shutil.rmtree(folder, ignore_errors=True)
+        server.predict("m", ROWS)
+        assert counted % 2 in server.get("/metrics").text
+        os.kill(old := server.pids("worker")[0], signal.SIGKILL)
+        eventually(lambda: old not in server.pids("worker"))
+        server.session.close()
+        server.predict("m", ROWS)
+        assert counted % 3 in server.get("/metrics").text
 
 
 def test_tokens_overlap_and_are_replaced_without_a_restart(base, tmp_path):

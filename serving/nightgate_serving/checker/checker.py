@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import ctypes
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +40,6 @@ T = TypeVar("T")
 _MAX_THREADS = 64  # Started only as needed. The manager has calls take turns.
 _REPLAY_SECONDS, _WATCH_SECONDS = 2.0, 0.25  # For each signature.
 _IDLE_SECONDS = 60  # Then a version is unloaded, until more rows come.
-_MISSING_OP = re.compile(r"Op type not registered '([^']+)'")
 
 
 @dataclass
@@ -112,8 +110,6 @@ class Checker:
             servable = self._loaded.get(path) or Servable(path, self._settings)
         except StatusError as error:
             message = error.message.replace(f"{path}/", "").replace(str(path), "the version")
-            if op := _MISSING_OP.search(message):
-                message = f"It needs the custom op {op[1]!r}, which stock TensorFlow does not have."
             raise StatusError(error.code, message) from error
         self._loaded[path], self._used_at[path] = servable, monotonic()
         return servable

@@ -8,30 +8,33 @@ import tempfile
 import time
 from pathlib import Path
 
+from nightgate_serving.ipc.saved_state import unnamed_file
+
 _PREFIX = "nightgate-serve-"
 
 
 class RunFolder:
     """The master makes it, and every process inherits it."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers: int) -> None:
         _remove_abandoned()
         self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
         self.socket = self.path / "s"
-        self.counters, self.snapshots = self.path / "counters", self.path / "snapshots"
+        self.snapshots = self.path / "snapshots"
+        # A file for each worker and its replacements. With no names, they outlive a tmp cleaner.
+        self.counters = [unnamed_file() for _ in range(workers)]
         self.crashes = self.path / "crashes"
         self._lock()
         self.restore()
 
     def restore(self) -> None:
-        """Makes the folders again if a tmp cleaner has removed them."""
+        """Makes the folder again if a tmp cleaner has removed it."""
         with contextlib.suppress(FileExistsError):
             self.path.mkdir(mode=0o700)
             self._lock()
         # Once the name has been free, another user could have taken it.
         if self.path.lstat().st_uid != os.getuid():
             raise PermissionError(f"{self.path} now belongs to another user.")
-        self.counters.mkdir(exist_ok=True)
 
     def _lock(self) -> None:
         # Every process forked from now on shares the lock. It also keeps systemd's cleaner out.

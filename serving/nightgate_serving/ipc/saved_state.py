@@ -16,7 +16,7 @@ class SavedState:
     """
 
     def __init__(self) -> None:
-        self._files = [_unnamed_file(), _unnamed_file()]
+        self._files = [unnamed_file(), unnamed_file()]
         self._serial = 0
 
     def load(self) -> bytes | None:
@@ -38,7 +38,7 @@ def _read(file: int) -> tuple[int, bytes] | None:
     return (serial, content) if serial and zlib.crc32(content) == checksum else None
 
 
-def _unnamed_file() -> int:
+def unnamed_file() -> int:
     if hasattr(os, "memfd_create"):
         return os.memfd_create("nightgate-manager")
     with tempfile.TemporaryFile() as file:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,20 +17,20 @@ _WINDOW_SECONDS = 60
 class RequestRates:
     """Call `sample` every `SAMPLE_SECONDS`."""
 
-    def __init__(self, counters_folder: Path) -> None:
-        self._folder = counters_folder
-        first = (time.monotonic(), read_totals(counters_folder))
+    def __init__(self, counter_files: Sequence[int]) -> None:
+        self._files = counter_files
+        first = (time.monotonic(), read_totals(counter_files))
         self._samples = deque([first], maxlen=_WINDOW_SECONDS // SAMPLE_SECONDS)
 
     async def sample(self) -> None:
-        self._samples.append((time.monotonic(), read_totals(self._folder)))
+        self._samples.append((time.monotonic(), read_totals(self._files)))
 
     def by_model(self) -> dict[str, Load]:
         then, before = self._samples[0]
         seconds = max(time.monotonic() - then, 1.0)
         latencies = defaultdict(lambda: np.zeros(len(BUCKETS) + 1))  # type: ignore[var-annotated]
         failures: dict[str, float] = defaultdict(float)
-        for series, cells in read_totals(self._folder).items():
+        for series, cells in read_totals(self._files).items():
             name, labels, recent = series[0], dict(series[1]), cells - before.get(series, 0)
             if name == f"{UPSTREAM}request_latency":
                 latencies[labels["model_name"]] += recent[:-1]

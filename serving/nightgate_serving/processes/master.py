@@ -48,7 +48,7 @@ def serve(settings: Settings) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     np.seterr(all="ignore")  # Callers and models produce overflows, and the checks count them.
-    master_pid, folder = os.getpid(), RunFolder()
+    master_pid, folder = os.getpid(), RunFolder(settings.workers)
     try:
         ports.check_socket_path(str(folder.socket), "TMPDIR")
         master = _Master(

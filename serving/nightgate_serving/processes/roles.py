@@ -52,7 +52,8 @@ async def check(given: Startup) -> None:
 async def serve(
     given: Startup, slot: int, stopping: asyncio.Event, *, is_replacement: bool
 ) -> None:
-    settings, counters, log = given.settings, Counters(given.folder.counters), None
+    given.folder.restore()
+    settings, counters, log = given.settings, Counters(given.folder.counters[slot]), None
     logs.count_dropped_in(counters.counter("nightgate_log_lines_dropped_total"))
     if settings.prediction_log:
         rate, max_bytes = settings.prediction_log_rate, settings.prediction_log_bytes

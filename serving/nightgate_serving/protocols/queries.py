@@ -1,8 +1,8 @@
 """Everything but inference that a worker can be asked, whichever protocol asks."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from nightgate_core.errors import Code, StatusError
 from nightgate_serving.config.models import ModelConfig
@@ -22,7 +22,7 @@ class Queries:
 
     catalog: Catalog
     manager: ManagerLink
-    counters_folder: Path
+    counter_files: Sequence[int]
     is_draining: bool = False
 
     @property

@@ -1,11 +1,13 @@
-"""Counters in a mapped file for each worker, so that a killed worker's counts are not lost."""
+"""Counters in a mapped file for each worker, so that any process can add them up.
+
+A file has the cells at its start, and from a fixed offset a line of JSON for each series.
+"""
 
 import bisect
 import mmap
 import os
-import uuid
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Iterable
 
 import numpy as np
 import orjson
@@ -20,7 +22,7 @@ _CAPACITY_BYTES = 64 << 20  # Address space only: the file is sparse.
 
 
 class LatencyHistogram:
-    """A cell for each bucket, one for larger values, and the sum."""
+    """A Prometheus histogram. A cell for each bucket, one for larger values, and the sum."""
 
     __slots__ = ("_cells",)
 
@@ -44,16 +46,18 @@ class LatencyHistogram:
 
 
 class Counters:
-    """Make series on the event loop only. Each series then needs one writer at a time."""
+    """Writes to an open file, carrying on from the counts of any earlier writer.
 
-    def __init__(self, folder: Path) -> None:
-        stem = folder / uuid.uuid4().hex
-        self._file = os.open(stem.with_suffix(".cells"), os.O_RDWR | os.O_CREAT)
-        os.truncate(self._file, _CAPACITY_BYTES)
-        self._cells = memoryview(mmap.mmap(self._file, _CAPACITY_BYTES)).cast("d")
-        self._index = stem.with_suffix(".index").open("ab", buffering=0)
-        self._series: dict[Series, memoryview[float]] = {}
-        self._used = 0
+    Make series on the event loop only. Each series then needs one writer at a time.
+    """
+
+    def __init__(self, file: int) -> None:
+        self._file = file
+        places, self._index_bytes = _read_index(file)
+        os.truncate(file, _CAPACITY_BYTES + self._index_bytes)
+        self._cells = memoryview(mmap.mmap(file, _CAPACITY_BYTES)).cast("d")
+        self._series = {series: self._cells[place] for series, place in places.items()}
+        self._used = max((place.stop for place in places.values()), default=0)
 
     def counter(self, name: str, **labels: str) -> "memoryview[float]":
         """Add to its only cell."""
@@ -69,20 +73,33 @@ class Counters:
             try:
                 # Touching a mapped page that a full disk cannot back would kill the process.
                 os.pwrite(self._file, blank, start * _CELL_BYTES)
-                self._index.write(orjson.dumps([*series, start, size]) + b"\n")
+                line = orjson.dumps([*series, start, size]) + b"\n"
+                if os.pwrite(self._file, line, _CAPACITY_BYTES + self._index_bytes) == len(line):
+                    self._index_bytes += len(line)
                 self._series[series] = self._cells[start : self._used]
             except OSError:
                 return memoryview(bytearray(blank)).cast("d")
         return self._series[series]
 
 
-def read_totals(folder: Path) -> dict[Series, Array]:
-    """Summed over every worker that this server has had."""
+def _read_index(file: int) -> tuple[dict[Series, slice], int]:
+    """Each series' cells, and the length of the index without any line that is half written."""
+    content = os.pread(file, max(os.fstat(file).st_size - _CAPACITY_BYTES, 0), _CAPACITY_BYTES)
+    content = content[: content.rfind(b"\n") + 1]
+    places = {
+        (name, tuple(map(tuple, labels))): slice(start, start + size)
+        for name, labels, start, size in map(orjson.loads, content.splitlines())
+    }
+    return places, len(content)
+
+
+def read_totals(files: Iterable[int]) -> dict[Series, Array]:
+    """Each series, summed over the files."""
     parts: dict[Series, list[Array]] = defaultdict(list)
-    for index in folder.glob("*.index"):
-        entries = [orjson.loads(line) for line in index.read_bytes().split(b"\n")[:-1]]
-        used = max((start + size for *_, start, size in entries), default=0)
-        cells = np.fromfile(index.with_suffix(".cells"), np.float64, used)
-        for name, labels, start, size in entries:
-            parts[name, tuple(map(tuple, labels))].append(cells[start : start + size])
+    for file in files:
+        places = _read_index(file)[0]
+        used = max((place.stop for place in places.values()), default=0)
+        cells = np.frombuffer(os.pread(file, used * _CELL_BYTES, 0))
+        for series, place in places.items():
+            parts[series].append(cells[place])
     return {series: np.sum(arrays, axis=0) for series, arrays in sorted(parts.items())}

@@ -70,7 +70,7 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
         reports = None
         with contextlib.suppress(StatusError):
             reports = on_loop(queries.reports(is_fresh=False))
-        page = metrics_page.metrics_page(read_totals(queries.counters_folder), reports)
+        page = metrics_page.metrics_page(read_totals(queries.counter_files), reports)
         return Response(page, content_type=metrics_page.CONTENT_TYPE)
 
     if path := settings.metrics_path:
