@@ -1,6 +1,5 @@
-"""Matches a JSON number or boolean to a category, however the table spelled it: 7 to "007"."""
+"""Writes a number or a boolean as text, in the one way that equal values share."""
 
-from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
 
 _MAX_DIGITS = 40
@@ -19,11 +18,3 @@ def plain_spelling(value: str | float | bool) -> str | None:
         return None
     digits = f"{number:f}"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
-
-
-def unusual_spellings(vocabulary: Iterable[str]) -> dict[str, str]:
-    """Plain spelling to category, for the categories that are not spelled plainly."""
-    categories = list(vocabulary)
-    known = set(categories)
-    pairs = ((plain_spelling(category), category) for category in reversed(categories))
-    return {plain: category for plain, category in pairs if plain and plain not in known}

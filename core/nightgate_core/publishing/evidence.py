@@ -1,6 +1,5 @@
 """What a trainer gives the gate to judge an export by."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -42,7 +41,7 @@ class Evidence:
     weights: Array | None = None
     trained_predictions: Array | None = None  # What the trainer's own copy gave for these rows.
     in_time_order: bool = False  # Whether the rows are one stretch of time, and not a random draw.
-    vocabularies: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By column.
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # See `Manifest`.
     groups: Array | None = None  # A key for each row, which the rows of one group share.
     is_learned: bool = False  # Whether the table was so small that these are the training rows.
     split: SplitFacts | None = None  # None if the user chose the rows.

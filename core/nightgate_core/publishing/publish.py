@@ -10,7 +10,6 @@ from typing import Any
 from msgspec import Struct
 
 from nightgate_core.data.rows import take
-from nightgate_core.data.spelling import unusual_spellings
 from nightgate_core.publishing.assessment import Assessment, Reference, assess
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime import probes
@@ -82,11 +81,7 @@ def publish(
         input_variations=variations(watched, evidence.table.rows) if native else {},
         output_variations=variations(series(run_outputs, names), evidence.table.rows),
         probes=probes.record_probes(signature, rows),
-        spellings={
-            name: unusual
-            for name, vocabulary in evidence.vocabularies.items()
-            if (unusual := unusual_spellings(vocabulary))
-        },
+        spellings=evidence.spellings,
         matches=_matches(result, evidence, incumbent, references),
         best=_best(result),
         split=evidence.split,

@@ -88,7 +88,7 @@ class ModelAdapter:
         return values
 
     def with_missing(self, inputs: Tensors, signature: str = DEFAULT_SIGNATURE) -> Tensors:
-        """Fills each absent input with missing values, if the model takes those."""
+        """Fits rows that were meant for another version, by filling absent inputs as missing."""
         return inputs
 
     def outputs(self, columns: Mapping[str, Array]) -> Tensors:
@@ -168,7 +168,9 @@ class TableAdapter(ModelAdapter):
         if signature != DEFAULT_SIGNATURE:
             return inputs
         rows = row_count(inputs) or 1
-        return {column.name: column.missing(rows) for column in self.schema.columns} | inputs
+        return {
+            column.name: column.missing(rows) for column in self.schema.columns
+        } | self.values.respelled(inputs)
 
     def served_outputs(self, columns: Mapping[str, Array]) -> Tensors:
         endpoint = self.endpoint()

@@ -7,6 +7,7 @@ from typing import Any
 
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.spelling import plain_spelling
+from nightgate_core.data.tensors import Tensors, as_text, strings
 from nightgate_core.data.values import LOST_DIGITS_ADVICE, MAX_EXACT_FLOAT
 from nightgate_core.errors import invalid
 
@@ -50,6 +51,17 @@ class TableValues:
         except TypeError:
             return [self._text(column, value) for value in values]
         return values
+
+    def respelled(self, inputs: Tensors) -> Tensors:
+        """Text that a newer version was sent, as this one would have read the same JSON."""
+        changed = {
+            name: strings(
+                [own.get(as_text(cell), cell) for cell in cells.ravel().tolist()]
+            ).reshape(cells.shape)
+            for name, own in self._spellings.items()
+            if (cells := inputs.get(name)) is not None and cells.dtype.hasobject
+        }
+        return inputs | changed
 
     def _text(self, column: str, value: Any) -> Any:
         if isinstance(value, str | dict | list):

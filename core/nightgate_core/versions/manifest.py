@@ -83,7 +83,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     input_distributions: dict[str, Distribution]
     output_distributions: dict[str, Distribution]
     probes: Probes
-    # By column: the categories that spell a number in their own way, such as 7 as "007".
+    # By column: the categories that spell a number in their own way, such as 7 as "007". Only
+    # exports from 0.1.0 have these, because later graphs match such spellings themselves.
     spellings: dict[str, dict[str, str]] = {}
     # Digests of the earlier versions that labels showed this one to match or beat, newest first.
     matches: tuple[str, ...] = ()

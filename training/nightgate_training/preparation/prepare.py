@@ -193,7 +193,7 @@ class _Preparation:
         shares = table_evidence.explained_shares(scan, sample, labels, self._partial)
         self._describe(encoder.features, shares)
 
-        evidence = self._evidence(labels, encoder.features, parts.gate, shares)
+        evidence = self._evidence(labels, parts.gate, shares)
         if backtest and backtest_spool:
             scored = parts.backtest
             own = Backtest(
@@ -217,15 +217,12 @@ class _Preparation:
             self._has_new_split,
         )
 
-    def _evidence(
-        self, labels: Labels, features: Features, gate: Array, shares: dict[str, float]
-    ) -> Evidence:
+    def _evidence(self, labels: Labels, gate: Array, shares: dict[str, float]) -> Evidence:
         scan, incumbent, schema = self._scan, self._incumbent, labels.schema
         is_grouped = scan.roles.is_grouped and not self._evaluation
         number = incumbent.split_number + self._has_new_split
         delay = self._learning.label_delay
         are_final = delay is not None and plain_delay(delay) == 0
-        categories = zip(columns_of(schema, "category"), features.vocabularies, strict=True)
         return Evidence(
             schema,
             msgspec.structs.replace(
@@ -235,7 +232,6 @@ class _Preparation:
             labels.true(gate),
             self._weights(gate),
             in_time_order=bool(self._evaluation and self._learning.time_column),
-            vocabularies={column.name: vocabulary.categories for column, vocabulary in categories},
             groups=gate["key"] if is_grouped else None,
             split=None
             if self._evaluation

@@ -1,4 +1,4 @@
-"""A table of held-out rows as the gate's evidence, for a model that was trained elsewhere."""
+"""Turns a table of held-out rows into the gate's evidence, for a model trained elsewhere."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from nightgate_core.data.rows import take
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.data.spelling import plain_spelling
 from nightgate_core.data.tensors import Array
-from nightgate_core.data.values import MISSING_SPELLINGS
+from nightgate_core.data.values import MISSING_SPELLINGS, category_identity
 from nightgate_core.errors import InputError
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter
@@ -29,7 +29,7 @@ Task = Literal["classification", "regression"]
 
 @dataclass(frozen=True)
 class Labelling:
-    """What the user said about the label. What is empty is worked out."""
+    """What the user said about the label. A field that is empty is worked out from the table."""
 
     names: Sequence[str] = ()
     task: Task | None = None
@@ -39,7 +39,7 @@ class Labelling:
 def read_evidence(
     adapter: ModelAdapter, inputs: ModelInputs, labelling: Labelling
 ) -> tuple[Evidence, list[str]]:
-    """Also returns notes for the user."""
+    """Samples the table and reads its labels. Also returns notes for the user."""
     table, manifest = inputs.table, adapter.manifest
     names = [table.require(name) for name in labelling.names]
     if len(set(names)) < len(names):
@@ -59,11 +59,11 @@ def read_evidence(
     if rows > len(frame):
         notes.append(f"Judged on a sample of {len(frame):,} of the {rows:,} rows.")
     columns = inputs.tensors(frame)
-    vocabularies = {k: list(v.values()) for k, v in manifest.spellings.items()} if manifest else {}
+    spellings = manifest.spellings if manifest else {}
     if not names:
         schema = known or Schema(inputs.columns, "regression", ())
         facts = TableFacts(rows, is_held_out=True)
-        return Evidence(schema, facts, columns, vocabularies=vocabularies), notes
+        return Evidence(schema, facts, columns, spellings=spellings), notes
 
     width = main_output(adapter.outputs(take(columns, slice(2)))).shape[1]
     if not task:
@@ -87,7 +87,7 @@ def read_evidence(
         notes.append(f"Left out {left_out:,} row(s) whose label is missing or not a known class.")
     schema, labels = Schema(inputs.columns, task, tuple(names), classes), labels[usable]
     facts = _facts(round(rows * usable.mean()), labels, len(classes))
-    evidence = Evidence(schema, facts, take(columns, usable), labels, vocabularies=vocabularies)
+    evidence = Evidence(schema, facts, take(columns, usable), labels, spellings=spellings)
     return evidence, notes
 
 
@@ -143,8 +143,8 @@ def _class_indices(text: pl.Series, classes: Sequence[str]) -> Array:
 
 
 def _same(name: str) -> str:
-    """One spelling for 1 and 1.0, and for True and true."""
-    return plain_spelling(name) or name
+    """One spelling for 1 and 1.0, for True and yes, and for Fraud and FRAUD."""
+    return category_identity(plain_spelling(name) or name)
 
 
 def _facts(rows: int, labels: Array, classes: int) -> TableFacts:

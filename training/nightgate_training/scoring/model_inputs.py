@@ -65,7 +65,7 @@ class ModelInputs:
         return {cells.name: to_array(cells, self._adapter.number_type) for cells in frame}
 
     def _respelled(self, cells: pl.Series) -> pl.Series:
-        """A file's 7 finds the category "007", as a JSON request's does."""
+        """An export from 0.1.0 needs help for a file's 7 to find the category "007"."""
         spellings = self._spellings.get(cells.name)
         return cells.replace(spellings) if spellings else cells
 
