@@ -10,7 +10,8 @@ from nightgate_core.gate.data import judge_data, label_sizes
 from nightgate_core.gate.labelled import Labelled, judge_labelled
 from nightgate_core.gate.late_labels import judge_late_labels
 from nightgate_core.gate.leaks import judge_leaks
-from nightgate_core.gate.periods import Periods, judge_meaning, judge_periods
+from nightgate_core.gate.meaning import judge_meaning
+from nightgate_core.gate.periods import Periods, judge_periods
 from nightgate_core.gate.stretches import judge_stretches
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import TableFacts
@@ -28,7 +29,8 @@ IS_NEWEST = DAY_OF_ROW == DAYS - 1
 
 def periods(counts=None, x=None, labels=None, new=1, are_final=False):
     names, starts = [f"day {day}" for day in range(DAYS)], np.arange(DAYS) * 86_400.0
-    return Periods(names, starts, True, counts, are_final, DAYS - new, {"x": x}, labels, DAY_OF_ROW)
+    columns = {} if x is None else {"x": x}
+    return Periods(names, starts, True, counts, are_final, DAYS - new, columns, labels, DAY_OF_ROW)
 
 
 def manifest(table=None, findings=(), schema=NUMBER):
@@ -93,6 +95,24 @@ def test_a_new_period_in_another_unit(factors, new, expected):
     assert refusals(found) == expected
 
 
+def test_an_odd_day_holds_later_nights_back_only_if_it_is_flipped():
+    x = np.random.default_rng(0).normal(size=DAYS * ROWS)
+    chances, is_odd = 1 / (1 + np.exp(np.outer(x, [4, -4]))), DAY_OF_ROW == DAYS - 2
+    for odd, is_fault in ((np.arange(len(x)) % 2, False), (x < 0, True)):
+        table = periods(labels=np.where(is_odd, odd, x > 0).astype(int), new=2)
+        assert bool(refusals(judge_meaning(table, BINARY, chances, 0.9))) == is_fault
+
+
+def test_a_model_that_is_lost_on_a_new_day_does_not_convict_its_labels():
+    random = np.random.default_rng(0)
+    x = random.normal(size=DAYS * ROWS)
+    labels = (random.logistic(size=len(x)) < 4 * x).astype(int)
+    by_heart = np.where(IS_NEWEST, random.random(len(x)), labels)
+    chances = np.column_stack([1 - by_heart, by_heart])
+    assert not refusals(judge_meaning(periods(x=x, labels=labels), BINARY, chances, 0.9))
+    assert refusals(judge_meaning(periods(x=x, labels=labels ^ IS_NEWEST), BINARY, chances, 0.9))
+
+
 def test_a_temperature_that_leaves_zero_has_not_changed_its_unit():
     values = np.random.default_rng(0).normal(12 * IS_NEWEST, 1)
     assert not refusals(
@@ -139,7 +159,7 @@ def test_a_heavy_tail_is_no_change_of_unit(seed, zeros, factor):
     before, now = random.lognormal(0, 2.5, (2, 5000)) * (random.random((2, 5000)) > zeros)
     now[0] = 1e9
     found = judge_data(
-        NUMBER, facts(now * factor), {}, manifest(facts(before)), Limits(), in_time_order=False
+        NUMBER, facts(now * factor), {}, manifest(facts(before)), Limits(), has_time_column=False
     )
     scale = next(each for each in found if each.check == "label_scale")
     assert (scale.status == "refused") == (scale.value > scale.limit) == (factor != 1)

@@ -135,6 +135,11 @@ def test_a_moving_window_keeps_its_split(prepared, shift):
     assert not prepared(table[shift:][:3000], after=prepared(table[:3000])).has_new_split
 
 
+def test_a_table_of_a_few_common_cases_keeps_its_split(prepared):
+    table = customers(6000).select("churned", store=pl.col("visits") // 20)
+    assert not prepared(table[100:], after=prepared(table[:-100])).has_new_split
+
+
 def test_a_texts_hash_depends_on_nothing_but_the_text():
     texts = pl.Series(["ab", None, "ba", "é", "", "abc"])
     hashes = hash_texts(texts).tolist()

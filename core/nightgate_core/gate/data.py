@@ -38,34 +38,34 @@ def judge_data(
     schema: Schema,
     table: TableFacts,
     columns: Mapping[str, Distribution],
-    earlier: Manifest,
+    incumbent: Manifest,
     limits: Limits,
     *,
-    in_time_order: bool,
+    has_time_column: bool,
     partial_columns: Collection[str] = (),
 ) -> Iterator[Finding]:
-    """`earlier` is the incumbent's. `partial_columns` are those that some files lack altogether."""
-    rows, earlier_rows = (each.rows + each.unfinished_rows for each in (table, earlier.table))
-    if table.is_held_out == earlier.table.is_held_out:
+    """`partial_columns` are those that some files lack altogether."""
+    rows, old_rows = (each.rows + each.unfinished_rows for each in (table, incumbent.table))
+    if table.is_held_out == incumbent.table.is_held_out:
         yield finding(
             "row_count",
-            sound=rows >= limits.min_row_ratio * earlier_rows,
-            value=rows / max(earlier_rows, 1),
+            sound=rows >= limits.min_row_ratio * old_rows,
+            value=rows / max(old_rows, 1),
             limit=limits.min_row_ratio,
-            fault=f"The table has {rows:,} rows, and the incumbent's had {earlier_rows:,}. "
+            fault=f"The table has {rows:,} rows, and the incumbent's had {old_rows:,}. "
             f"The file may be half uploaded. {IF_RIGHT}",
         )
-    if table.label_means and earlier.table.label_means and schema.task == earlier.schema.task:
+    if table.label_means and incumbent.table.label_means and schema.task == incumbent.schema.task:
         if schema.classes:
-            yield from _judge_class_shares(schema, table, earlier, limits)
-        elif schema.labels == earlier.schema.labels:
-            yield from _judge_label_scale(schema, table, earlier.table)
+            yield from _judge_class_shares(schema, table, incumbent, limits)
+        elif schema.labels == incumbent.schema.labels:
+            yield from _judge_label_scale(schema, table, incumbent.table)
     for name, now in columns.items():
-        if before := earlier.input_distributions.get(name):
+        if before := incumbent.input_distributions.get(name):
             if name not in partial_columns:
                 yield from _judge_missing(name, now, before, limits)
-            # The latest rows hold few months, days or hours, and those wrap around to 1.
-            if not in_time_order or min(len(now.edges), len(before.edges)) > _CALENDAR_VALUES:
+            # A short window holds few months, days or hours, and those wrap around to 1.
+            if not has_time_column or min(len(now.edges), len(before.edges)) > _CALENDAR_VALUES:
                 yield from _judge_unit(name, now, before)
 
 
@@ -80,16 +80,18 @@ def label_sizes(labels: Array) -> tuple[LabelSize, ...]:
 
 
 def _judge_class_shares(
-    schema: Schema, table: TableFacts, earlier: Manifest, limits: Limits
+    schema: Schema, table: TableFacts, incumbent: Manifest, limits: Limits
 ) -> Iterator[Finding]:
     shares = dict(zip(schema.classes, table.label_means, strict=True))
-    earlier_shares = dict(zip(earlier.schema.classes, earlier.table.label_means, strict=True))
+    old_shares = dict(zip(incumbent.schema.classes, incumbent.table.label_means, strict=True))
     changes = [(1.0, "", 0.0, 0.0)]
-    for name in shares | earlier_shares:
-        now, before = shares.get(name, 0.0), earlier_shares.get(name, 0.0)
-        noise = math.sqrt(now * (1 - now) / table.rows + before * (1 - before) / earlier.table.rows)
+    for name in shares | old_shares:
+        now, before = shares.get(name, 0.0), old_shares.get(name, 0.0)
+        noise = math.sqrt(
+            now * (1 - now) / table.rows + before * (1 - before) / incumbent.table.rows
+        )
         # Among many classes, a small one may come and go.
-        matters = len(earlier_shares) == 2 or max(now, before) >= MIN_JUDGED_CLASS_SHARE
+        matters = len(old_shares) == 2 or max(now, before) >= MIN_JUDGED_CLASS_SHARE
         if matters and abs(now - before) > _CLEAR_DEVIATIONS * noise:
             changes.append((math.exp(abs(logit(now) - logit(before))), name, now, before))
     ratio, name, now, before = max(changes)
@@ -103,9 +105,11 @@ def _judge_class_shares(
     )
 
 
-def _judge_label_scale(schema: Schema, table: TableFacts, earlier: TableFacts) -> Iterator[Finding]:
-    has_sizes = bool(table.label_sizes and earlier.label_sizes)
-    now_sizes, earlier_sizes = (
+def _judge_label_scale(
+    schema: Schema, table: TableFacts, incumbent: TableFacts
+) -> Iterator[Finding]:
+    has_sizes = bool(table.label_sizes and incumbent.label_sizes)
+    now_sizes, old_sizes = (
         facts.label_sizes
         if has_sizes
         # A manifest of release 0.1 has only means and deviations.
@@ -113,16 +117,16 @@ def _judge_label_scale(schema: Schema, table: TableFacts, earlier: TableFacts) -
             LabelSize(facts.rows, *each)
             for each in zip(facts.label_means, facts.label_spreads, strict=True)
         ]
-        for facts in (table, earlier)
+        for facts in (table, incumbent)
     )
-    for name, now, before in zip(schema.labels, now_sizes, earlier_sizes, strict=True):
+    for name, now, before in zip(schema.labels, now_sizes, old_sizes, strict=True):
         if not (now.rows and before.rows):
             continue
         # A label that is nearly always the same number has no spread but its size.
-        spread, earlier_spread = (max(s.spread, abs(s.median) / 100, 1e-30) for s in (now, before))
+        spread, old_spread = (max(s.spread, abs(s.median) / 100, 1e-30) for s in (now, before))
         noise = _CLEAR_DEVIATIONS * math.sqrt(1 / now.rows + 1 / before.rows)
-        shift = abs(now.median - before.median) / earlier_spread
-        ratio = max(spread / earlier_spread, earlier_spread / spread)
+        shift = abs(now.median - before.median) / old_spread
+        ratio = max(spread / old_spread, old_spread / spread)
         # One huge label moves a deviation, so with no quantiles the mean must have moved too.
         if not (now.spread and before.spread) or (not has_sizes and shift < MAX_LABEL_SHIFT / 2):
             ratio = 1
@@ -173,26 +177,26 @@ def _judge_unit(name: str, now: Distribution, before: Distribution) -> Iterator[
 
 
 def judge_labels_by_incumbent(
-    truth: Labelled, incumbent: Array, candidate: Array, earlier: float, *, has_its_inputs: bool
+    truth: Labelled, incumbent: Array, candidate: Array, recorded: float, *, has_its_inputs: bool
 ) -> Finding:
     """A model that was good does not fall to chance overnight unless the labels broke.
 
     Nor does it fall halfway, while a model that was trained on these labels does no better. That
-    second test needs a random draw of rows, and all of the incumbent's inputs. `earlier` is the
+    second test needs a random draw of rows, and all of the incumbent's inputs. `recorded` is the
     incumbent's correlation with its own night's labels.
     """
     agreement, kept = truth.agreement(incumbent), MIN_KEPT_CORRELATION
     ceiling = truth.agreement(candidate)
-    is_unlearnable = ceiling.mean() + 2 * truth.error(ceiling) < MIN_LEARNED_CORRELATION * earlier
+    is_unlearnable = ceiling.mean() + 2 * truth.error(ceiling) < MIN_LEARNED_CORRELATION * recorded
     if is_unlearnable and has_its_inputs and not truth.in_time_order:
         kept = MIN_LEARNED_CORRELATION
-    now, limit = float(np.mean(agreement)), kept * earlier - 2 * truth.error(agreement)
+    now, limit = float(np.mean(agreement)), kept * recorded - 2 * truth.error(agreement)
     return finding(
         "label_meaning",
-        sound=earlier <= 0 or not agreement.any() or now >= limit,
+        sound=recorded <= 0 or not agreement.any() or now >= limit,
         value=now,
         limit=max(limit, -1),
         fault=f"The incumbent's predictions have correlation {now:.2f} with these labels, against "
-        f"{earlier:.2f} with its own. The labels may be flipped, or joined to the wrong rows. "
+        f"{recorded:.2f} with its own. The labels may be flipped, or joined to the wrong rows. "
         f"{IF_RIGHT}",
     )

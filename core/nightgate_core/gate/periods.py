@@ -14,7 +14,6 @@ import numpy as np
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.gate.advice import IF_RIGHT
-from nightgate_core.gate.labelled import agreement
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.verdict import Finding
 
@@ -22,13 +21,10 @@ COMPARED_PERIODS = 90  # A quarter of days holds several weekends and month ends
 # A sale or a holiday can triple a day's figures. The smallest usual change of unit is ten times,
 # and it may come on a day that is half as busy as usual.
 MAX_UNIT_RATIO = 4.0
-_MIN_EARLIER_PERIODS = 3
+MIN_EARLIER_PERIODS = 3  # The median of fewer says nothing about what is usual.
 _RECENT_PERIODS = 14  # The usual size is taken from these, so that it follows growth and seasons.
-_MIN_VALUES, _MIN_CORRELATED_ROWS = 8, 20
-_MIN_USUAL_CORRELATION = 0.1
-_MIN_KEPT_CORRELATION = 0.25  # As a share of the usual one.
-_CLEAR_DEVIATIONS = 4  # Of the noise within one period.
-_SWING_DEVIATIONS = 2.5  # Of the differences between periods, which that noise is part of.
+_MIN_VALUES = 8  # Fewer numbers have no typical size.
+_CLEAR_DEVIATIONS = 4
 
 
 @dataclass(frozen=True)
@@ -52,12 +48,17 @@ class Periods:
 
     @property
     def new(self) -> range:
-        is_comparable = self.first_new >= _MIN_EARLIER_PERIODS
+        is_comparable = self.first_new >= MIN_EARLIER_PERIODS
         return range(self.first_new if is_comparable else self.newest, self.newest + 1)
 
     @property
     def newest(self) -> int:
         return len(self.names) - 1
+
+    @property
+    def has_two_weeks(self) -> bool:
+        """Whether at least 14 periods come before the new ones."""
+        return self.new.start >= _RECENT_PERIODS
 
     def split(self, values: Array) -> dict[int, Array]:
         """Divides one value for each sampled row among the sampled periods."""
@@ -111,9 +112,9 @@ def _unit_changes(periods: Periods, values: Array) -> Iterator[tuple[int, float]
     """The new periods whose numbers are in another unit, each with its ratio to the usual size."""
     sizes = {p: size for p, own in periods.split(values).items() if (size := _Size.of(own))}
     earlier = [size for period, size in sizes.items() if period < periods.new.start]
-    if len(earlier) < _MIN_EARLIER_PERIODS:
+    if len(earlier) < MIN_EARLIER_PERIODS:
         return
-    levels, limit = np.array([size.level for size in earlier]), math.log(MAX_UNIT_RATIO)
+    levels, limit = np.array([size.level for size in earlier]), math.log(_max_ratio(periods))
     usual = float(np.median(levels[-_RECENT_PERIODS:]))
     usual_spread = float(np.median([size.spread for size in earlier[-_RECENT_PERIODS:]]))
     around = (levels[max(i - _RECENT_PERIODS, 0) : i + _RECENT_PERIODS] for i in range(len(levels)))
@@ -121,7 +122,8 @@ def _unit_changes(periods: Periods, values: Array) -> Iterator[tuple[int, float]
     for period in filter(sizes.__contains__, periods.new):
         size = sizes[period]
         sign, jump = np.sign(size.level - usual), abs(size.level - usual)
-        precedent = np.sort(sign * jumps)[-2]  # Once is an accident, and twice is a habit.
+        # One such period may have been a fault too, unless there was no time for a second.
+        precedent = np.sort(sign * jumps)[-2 if periods.has_two_weeks else -1]
         if (
             jump > max(limit, precedent + math.log(2), _CLEAR_DEVIATIONS * size.error)
             # A new unit stretches the spread too, where a temperature that nears zero does not.
@@ -132,21 +134,26 @@ def _unit_changes(periods: Periods, values: Array) -> Iterator[tuple[int, float]
             yield period, math.exp(sign * jump)
 
 
+def _max_ratio(periods: Periods) -> float:
+    """A short history may not show the table's weekly pattern, so it allows twice as much."""
+    return MAX_UNIT_RATIO * (1 if periods.has_two_weeks else 2)
+
+
 def _unit_fault(check: str, subject: str, periods: Periods, period: int, ratio: float) -> Finding:
-    factor = max(ratio, 1 / ratio)
+    factor, limit = max(ratio, 1 / ratio), _max_ratio(periods)
     message = (
         f"From {periods.names[period]}, {subject} is {factor:.3g} times "
-        f"{'larger' if ratio > 1 else 'smaller'} than usual, where up to {MAX_UNIT_RATIO:g} times "
+        f"{'larger' if ratio > 1 else 'smaller'} than usual, where up to {limit:g} times "
         f"is expected. Its unit may have changed. {IF_RIGHT}"
     )
-    return Finding(check, "refused", message, factor, MAX_UNIT_RATIO)
+    return Finding(check, "refused", message, factor, limit)
 
 
 def _judge_missing(periods: Periods, name: str, cells: Array, max_rise: float) -> Iterator[Finding]:
     parts = periods.split(cells == "" if cells.dtype.hasobject else np.isnan(cells))
     newest = parts.pop(periods.newest)
     earlier = [own.mean() for p, own in parts.items() if p < periods.new.start and len(own)]
-    if len(earlier) < _MIN_EARLIER_PERIODS or not len(newest):
+    if len(earlier) < MIN_EARLIER_PERIODS or not len(newest):
         return
     usual = max(sorted(earlier)[-2], earlier[-1])
     limit = max(max_rise, 2 / math.sqrt(len(newest)))  # That is four standard errors at the most.
@@ -156,47 +163,3 @@ def _judge_missing(periods: Periods, name: str, cells: Array, max_rise: float) -
             f"where up to {usual:.0%} is usual. A join may have broken. {IF_RIGHT}"
         )
         yield Finding("missing_period", "refused", message, rise, limit)
-
-
-def judge_meaning(
-    periods: Periods, schema: Schema, predictions: Array, held_out_correlation: float
-) -> Iterator[Finding]:
-    """Finds a new period whose labels have nothing to do with a model's predictions.
-
-    The model may have learned the earlier periods by heart, so no more is expected of it than
-    `held_out_correlation`, which it had on rows that it had not learned.
-    """
-    targets = periods.labels
-    if schema.classes:
-        targets = np.equal.outer(targets, np.arange(len(schema.classes)))
-    found = {}
-    for period, rows in periods.split(np.arange(len(targets))).items():
-        if len(rows) >= _MIN_CORRELATED_ROWS and (targets[rows] != targets[rows[0]]).any():
-            each = agreement(predictions[rows], targets[rows], by_rank=not schema.classes)
-            found[period] = float(each.mean()), len(rows)
-    earlier = np.array([r for period, (r, _) in found.items() if period < periods.new.start])
-    if len(earlier) < _MIN_EARLIER_PERIODS:
-        return
-    usual = min(float(np.median(earlier)), held_out_correlation)
-    swing = float(np.std([_fisher(correlation) for correlation in earlier]))
-    for period in (
-        filter(found.__contains__, periods.new) if usual >= _MIN_USUAL_CORRELATION else ()
-    ):
-        now, count = found[period]
-        # Fisher's transform gives a correlation the same noise at any size.
-        noise = 1 / math.sqrt(count - 3)
-        worst = min(_fisher(usual), _fisher(np.sort(earlier)[1]))
-        reach = max(_CLEAR_DEVIATIONS * noise, _SWING_DEVIATIONS * swing)
-        limit = math.tanh(min(_fisher(usual) - reach, worst - 2 * noise))
-        if now < (limit := min(limit, _MIN_KEPT_CORRELATION * usual)):
-            message = (
-                f"From {periods.names[period]}, labels and predictions have a correlation of "
-                f"{now:.2f}, where {usual:.2f} is usual. Those labels may be flipped, or joined to "
-                f"the wrong rows. {IF_RIGHT}"
-            )
-            yield Finding("meaning_period", "refused", message, now, limit)
-            return
-
-
-def _fisher(correlation: float) -> float:
-    return math.atanh(min(max(correlation, -0.99), 0.99))

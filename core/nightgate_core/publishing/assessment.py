@@ -17,6 +17,7 @@ from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.gate import data, labelled, periods, replay, stretches
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
 from nightgate_core.gate.late_labels import judge_late_labels
+from nightgate_core.gate.meaning import judge_meaning
 from nightgate_core.gate.pairs import Pairs, ReplayContext
 from nightgate_core.gate.reference import recorded_correlation
 from nightgate_core.gate.roles import are_probabilities
@@ -174,7 +175,7 @@ def _judge_table(
     evidence: Evidence, incumbent: Manifest | None, limits: Limits
 ) -> Iterator[Finding]:
     """The checks on the table that need no model."""
-    schema, partial = evidence.schema, evidence.partial_columns
+    schema, partial, sources = evidence.schema, evidence.partial_columns, evidence.sources
     if evidence.periods:
         yield judge_late_labels(evidence.periods, schema, incumbent)
         yield from periods.judge_periods(evidence.periods, schema, limits, partial)
@@ -185,7 +186,7 @@ def _judge_table(
             evidence.distributions,
             incumbent,
             limits,
-            in_time_order=evidence.in_time_order,
+            has_time_column=evidence.in_time_order or bool(sources and sources.time_column),
             partial_columns=partial,
         )
 
@@ -196,7 +197,7 @@ def _judge_meaning(evidence: Evidence, model: ModelAdapter, correlation: float) 
         return []
     outputs = model.outputs(model.with_missing(evidence.periods.columns))
     predictions = model.predictions(outputs, evidence.schema)
-    return list(periods.judge_meaning(evidence.periods, evidence.schema, predictions, correlation))
+    return list(judge_meaning(evidence.periods, evidence.schema, predictions, correlation))
 
 
 def _compare(

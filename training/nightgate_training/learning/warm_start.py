@@ -17,17 +17,17 @@ def warm_weights(
 ) -> tuple[dict[str, Array], str]:
     """The weights to start from, and a sentence about them."""
     cold = f"Not starting from version {version.name}, because"
-    features, earlier = network.features, read_features(version)
-    if not earlier or earlier.schema != features.schema:
+    features, incumbent = network.features, read_features(version)
+    if not incumbent or incumbent.schema != features.schema:
         return fresh, f"{cold} its columns or classes differ."
     reader = tf.train.load_checkpoint(str(version / "variables" / "variables"))
     weights = {name: reader.get_tensor(name) for name in fresh if reader.has_tensor(name)}
     if EMBEDDINGS in weights:
-        weights[EMBEDDINGS] = weights[EMBEDDINGS][_earlier_ids(features, earlier)]
+        weights[EMBEDDINGS] = weights[EMBEDDINGS][_incumbent_ids(features, incumbent)]
     offsets = np.zeros(0, np.float32)
     if isinstance(network, Auto) and network.curves and reader.has_tensor(STARTS):
         # Tonight's knots cover tonight's range, which may have outgrown the incumbent's.
-        curves, offsets = network.curves.fitted_to(earlier.numbers, reader.get_tensor(STARTS))
+        curves, offsets = network.curves.fitted_to(incumbent.numbers, reader.get_tensor(STARTS))
         weights |= curves
     has_more = any(_is_layer(n) and n not in fresh for n in reader.get_variable_to_shape_map())
     if has_more or _shapes(weights) != _shapes(fresh):
@@ -46,10 +46,10 @@ def _shapes(weights: dict[str, Array]) -> dict[str, tuple[int, ...]]:
     return {name: weight.shape for name, weight in weights.items()}
 
 
-def _earlier_ids(features: Features, earlier: Features) -> Array:
+def _incumbent_ids(features: Features, incumbent: Features) -> Array:
     """The incumbent's id for each of tonight's. A new category gets the one for unseen values."""
     ids = []
-    for now, before in zip(features.vocabularies, earlier.vocabularies, strict=True):
+    for now, before in zip(features.vocabularies, incumbent.vocabularies, strict=True):
         known = {name: id_ for id_, name in enumerate(before.categories, before.first_id + 1)}
         ids += [before.first_id, *(known.get(name, before.first_id) for name in now.categories)]
     return np.array(ids)

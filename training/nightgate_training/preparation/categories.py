@@ -73,10 +73,10 @@ def common_codes(names: Sequence[str], counts: Array, limit: int) -> list[int]:
 
 
 def choose_classes(
-    label: str, names: Sequence[str], earlier: Sequence[str]
+    label: str, names: Sequence[str], known: Sequence[str]
 ) -> tuple[tuple[str, ...], Array]:
     """The classes, with the incumbent's first and in its order, and the class of each code."""
-    among_flags = are_flags([*names[1:], *earlier])
+    among_flags = are_flags([*names[1:], *known])
 
     def identity(name: str) -> str:
         if name[:1] == "0" and name[1:2].isdigit():  # A code, such as 007.
@@ -94,7 +94,7 @@ def choose_classes(
             f"The label {label!r} has {len(present):,} different values, and the limit is "
             f"{MAX_CLASSES:,} classes. If it is a quantity, pass --task regression."
         )
-    classes = {identity(name): name for name in earlier}
+    classes = {identity(name): name for name in known}
     try:
         order = sorted(present, key=float)
     except ValueError:

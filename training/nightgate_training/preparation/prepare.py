@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import IO
 
@@ -20,7 +19,7 @@ from nightgate_core.gate.leaks import revealing_columns
 from nightgate_core.publishing.evidence import Backtest, Evidence
 from nightgate_core.versions.manifest import SplitFacts
 from nightgate_training.config.settings import Learning, plain_delay
-from nightgate_training.features.encoding import Features, columns_of
+from nightgate_training.features.encoding import Features
 from nightgate_training.preparation import table_evidence
 from nightgate_training.preparation.backtest import choose_backtest
 from nightgate_training.preparation.categories import Codes, choose_classes
@@ -29,18 +28,23 @@ from nightgate_training.preparation.groups import Entities, find_entities
 from nightgate_training.preparation.inheritance import Incumbent, Inheritance, ValueCounts
 from nightgate_training.preparation.labels import Labels
 from nightgate_training.preparation.leaks import leak_notes
-from nightgate_training.preparation.roles import Roles, assign_roles, input_changes
+from nightgate_training.preparation.roles import Roles, assign_roles
 from nightgate_training.preparation.scan import Scan
 from nightgate_training.preparation.split import Split, plan_evaluation, plan_split
 from nightgate_training.preparation.spool import Spool
 from nightgate_training.preparation.spooling import sort_into_parts, write_spool
 from nightgate_training.preparation.stability import count_values, stable_columns_if_moved
+from nightgate_training.preparation.summary import (
+    listed,
+    report_columns,
+    report_reading,
+    report_rows,
+)
 from nightgate_training.preparation.timeline import time_range
-from nightgate_training.progress import counted, say
+from nightgate_training.progress import say
 from nightgate_training.tables import MISSING_SPELLINGS, Table
 
 SAMPLE_ROWS, SAMPLE_BYTES = 100_000, 64 << 20
-_MAX_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ def prepare(
 
 
 class _Preparation:
+    """Reads the table when it is made. Then choose the held-out rows, and call `finish`."""
+
     def __init__(
         self,
         table: Table,
@@ -89,7 +95,7 @@ class _Preparation:
         self._span = time_range([table, *filter(None, [evaluation])], roles.time, learning)
         self._codes: dict[str, Codes] = defaultdict(Codes)
         self._read(roles)
-        _report_reading(table, self._scan)
+        report_reading(table, self._scan)
         if roles.is_classification:  # This fails on one class, before other rows can add a second.
             choose_classes(roles.labels[0].name, self._codes[roles.labels[0].name].names, ())
         self._split, self._entities = Split(), Entities()
@@ -117,7 +123,7 @@ class _Preparation:
         roles = dataclasses.replace(roles, identifiers=(), keys=keys, is_grouped=False)
         self._evaluation = Scan(roles, self._codes, file)
         self._evaluation.read(evaluation, dataclasses.replace(self._span, earliest=-np.inf))
-        _report_reading(evaluation, self._evaluation)
+        report_reading(evaluation, self._evaluation)
 
     def settle_split(self) -> None:
         """Looks for groups, and for a key that changes nightly. Either means a second reading."""
@@ -139,7 +145,7 @@ class _Preparation:
 
     def _plan_split(self) -> None:
         self._split = plan_split(self._scan, self._sample, self._incumbent.inheritance.gate_share)
-        self._value_counts = count_values(self._scan, self._sample, self._split)
+        self._value_counts = count_values(self._scan, self._sample)
 
     def _rekey(self, stable: tuple[str, ...]) -> None:
         roles, learning = self._scan.roles, self._learning
@@ -147,7 +153,7 @@ class _Preparation:
         if roles.is_grouped or learning.id_column or not self._tells_rows_apart(stable):
             say(f"{news} Name a column that stays the same for a row with --id-column.")
             return
-        say(f"{news} From now on the split is keyed by {_listed(stable)}.")
+        say(f"{news} From now on the split is keyed by {listed(stable)}.")
         self._read(dataclasses.replace(roles, keys=stable))
         self._plan_split()
 
@@ -191,7 +197,11 @@ class _Preparation:
             workers=workers,
         )
         shares = table_evidence.explained_shares(scan, sample, labels, self._partial)
-        self._describe(encoder.features, shares)
+        report_columns(encoder.features, scan.roles, incumbent.schema)
+        report_rows(scan.roles, self._learning, returning)
+        are_classes = bool(labels.schema.classes)
+        for note in leak_notes(shares, are_classes=are_classes) + table_evidence.copy_notes(scan):
+            say(note)
 
         evidence = self._evidence(labels, parts.gate, shares)
         if backtest and backtest_spool:
@@ -220,7 +230,8 @@ class _Preparation:
     def _evidence(self, labels: Labels, gate: Array, shares: dict[str, float]) -> Evidence:
         scan, incumbent, schema = self._scan, self._incumbent, labels.schema
         is_grouped = scan.roles.is_grouped and not self._evaluation
-        number = incumbent.split_number + self._has_new_split
+        groups = scan.roles.keys if is_grouped else ()
+        split = SplitFacts(incumbent.split_number + self._has_new_split, groups)
         delay = self._learning.label_delay
         are_final = delay is not None and plain_delay(delay) == 0
         return Evidence(
@@ -233,9 +244,7 @@ class _Preparation:
             self._weights(gate),
             in_time_order=bool(self._evaluation and self._learning.time_column),
             groups=gate["key"] if is_grouped else None,
-            split=None
-            if self._evaluation
-            else SplitFacts(number, scan.roles.keys if is_grouped else ()),
+            split=None if self._evaluation else split,
             sources=table_evidence.gather_sources(scan, self._table.files),
             periods=table_evidence.gather_periods(
                 scan, self._sample, labels, incumbent.sources, are_final=are_final
@@ -246,49 +255,3 @@ class _Preparation:
 
     def _weights(self, records: Array) -> Array | None:
         return records["weight"].astype(np.float64) if self._scan.roles.weight else None
-
-    def _describe(self, features: Features, shares: dict[str, float]) -> None:
-        schema, roles, before = features.schema, self._scan.roles, self._incumbent.schema
-        goal = f"one of {_listed(schema.classes)}" if schema.classes else "regression"
-        say(f"Predicting {', '.join(schema.labels)}: {goal}.")
-        categories = zip(columns_of(schema, "category"), features.vocabularies, strict=True)
-        kinds = {
-            "Numbers": [
-                c.name + (f"[{c.width}]" if c.width else "") for c in columns_of(schema, "number")
-            ],
-            "Categories": [f"{c.name} ({len(known.categories):,})" for c, known in categories],
-            "Dates": [column.name for column in columns_of(schema, "date")],
-        }
-        notes = [f"{kind}: {_listed(names)}." for kind, names in kinds.items() if names]
-        notes += [*roles.notes, *(input_changes(before.columns, schema.columns) if before else ())]
-        if roles.time and not self._learning.time_column:
-            notes.append(f"{roles.time.name!r} is taken to say when each row happened.")
-        if roles.is_grouped and not self._learning.group_column:
-            notes.append(
-                f"Rows with the same {_listed(roles.keys)} repeat one outcome, so each such group "
-                "stays on one side of the split (--independent-rows changes that)."
-            )
-        if returning := self._entities.returning:
-            notes.append(
-                f"Many rows share each {returning!r}, and the model learns them one by one. "
-                "If it is meant for new ones only, pass --group-column."
-            )
-        notes += leak_notes(shares, are_classes=bool(schema.classes))
-        for note in (*notes, *table_evidence.copy_notes(self._scan)):
-            say(note)
-
-
-def _report_reading(table: Table, scan: Scan) -> None:
-    files = table.files[0] if len(table.files) == 1 else counted(len(table.files), "file")
-    say(f"Read {counted(scan.rows, 'row')} from {files}.")
-    for note in table.notes:
-        say(note)
-    for reason, count in scan.dropped.items():
-        say(f"Left out {counted(count, 'row')} {reason}.")
-
-
-def _listed(names: Iterable[str]) -> str:
-    every = list(names)
-    shown = [name if name.isprintable() else repr(name) for name in every[:_MAX_LISTED]]
-    more = len(every) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")

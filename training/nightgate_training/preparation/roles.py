@@ -79,8 +79,7 @@ def assign_roles(table: Table, learning: Learning, incumbent: Incumbent) -> Role
     ignored = {*map(table.require, learning.ignore), *filter(None, no_input)} - {*label_names}
 
     # The keys are the table's spellings, and the columns have the incumbent's, which callers use.
-    earlier = incumbent.schema
-    known = {table.find(c.name): c for c in (earlier.columns if earlier else ())}
+    known = {table.find(c.name): c for c in (incumbent.schema.columns if incumbent.schema else ())}
     kept = {
         name: column
         for name, column in known.items()
@@ -113,7 +112,7 @@ def assign_roles(table: Table, learning: Learning, incumbent: Incumbent) -> Role
         for name in still_out
     ]
     notes += [*found.notes, *_python_name_notes([column.name for column in inputs])]
-    labels = _label_columns(table, found.labels, learning, earlier, notes)
+    labels = _label_columns(table, found.labels, learning, incumbent.schema, notes)
 
     taken = {*by_name, *label_names, time_name, weight_name}
     taken |= table.by_products - {id_name, group_name}
@@ -204,12 +203,12 @@ def _label_columns(
     table: Table,
     found: Sequence[Column],
     learning: Learning,
-    earlier: Schema | None,
+    incumbent: Schema | None,
     notes: list[str],
 ) -> tuple[Column, ...]:
     names, task = [column.name for column in found], learning.task
-    if earlier and [table.find(name) for name in earlier.labels] == names:
-        names, task = list(earlier.labels), task or earlier.task
+    if incumbent and [table.find(name) for name in incumbent.labels] == names:
+        names, task = list(incumbent.labels), task or incumbent.task
     if wide := [column.name for column in found if column.width]:
         raise InputError(f"The label {wide[0]!r} holds lists. Give each number its own column.")
     if len(found) > 1:

@@ -33,12 +33,12 @@ class Split:
     trains: bool = True
 
     def masks(self, start: int, records: Array) -> Masks:
-        draws = self.draws(start, records)
+        draws = self._draws(start, records)
         gate = draws < self.gate_share
         validation = (draws >= 1 - self.validation_share) & ~gate if self.validation_share else gate
         return ~(gate | validation) & self.trains, validation, gate
 
-    def draws(self, start: int, records: Array) -> Array:
+    def _draws(self, start: int, records: Array) -> Array:
         keys = records["key"]
         if len(self.common_keys):
             # Holding out every copy of a common row would hide a whole case from the model.

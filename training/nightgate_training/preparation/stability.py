@@ -22,7 +22,7 @@ from nightgate_core.data.tensors import Array
 from nightgate_training.preparation.hashing import hash_texts, number_bits
 from nightgate_training.preparation.inheritance import ValueCounts
 from nightgate_training.preparation.scan import Scan
-from nightgate_training.preparation.split import HELD_OUT_SHARE, Split
+from nightgate_training.preparation.split import HELD_OUT_SHARE, as_draws
 
 _BUCKET_BITS = 7  # 128 buckets measure a distance to within about an eighth.
 _MAX_COLUMNS = 16  # That many of the most varied columns tell rows apart, in 12 KB of manifest.
@@ -44,7 +44,7 @@ class _Distance:
         return bool(np.cbrt(self.value) < 1 - variance - _CLEAR_DEVIATIONS * math.sqrt(variance))
 
 
-def count_values(scan: Scan, sample: Array, split: Split) -> dict[str, ValueCounts]:
+def count_values(scan: Scan, sample: Array) -> dict[str, ValueCounts]:
     def variety(column: Column) -> int:
         return len(np.unique(scan.cells(sample[:10_000], column)[:, 0]))
 
@@ -56,8 +56,8 @@ def count_values(scan: Scan, sample: Array, split: Split) -> dict[str, ValueCoun
         if column.kind == "category"
     }
     counts = np.zeros((len(columns), 2, 1 << _BUCKET_BITS), np.int64)
-    for start, records in scan.chunks():
-        is_held_out = split.draws(start, records) < HELD_OUT_SHARE
+    for _, records in scan.chunks():
+        is_held_out = as_draws(records["key"]) < HELD_OUT_SHARE
         for column, (all_rows, held_out) in zip(columns, counts, strict=True):
             cells = scan.cells(records, column)[:, 0]
             if column.name in by_code:
