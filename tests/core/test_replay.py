@@ -43,6 +43,20 @@ def test_a_shift_shows_in_a_model_so_confident_that_its_mean_stays():
     assert "shift" not in refusals(sharper, theirs)
 
 
+def test_a_shift_among_classes_shows_where_it_changes_no_winner():
+    logits = 12 * np.eye(3)[np.arange(1000) % 3] + NOISE[:, :3] / 4
+    retrained = logits + NOISE[:, 3:6] / 8
+    assert refusals(softmax(retrained + np.array([0, 0, 5])), softmax(logits)) == {"shift"}
+    assert not refusals(softmax(retrained / 2), softmax(logits))
+
+
+def test_a_forest_with_exact_zeros_may_replace_another_or_a_network():
+    logits = 2 * LOGITS[:, :3] + [6, 0, 0]
+    coarse, fine = (np.round(softmax(logits) * trees) for trees in (10, 100))
+    coarse, fine = (votes / votes.sum(axis=1, keepdims=True) for votes in (coarse, fine))
+    assert not refusals(coarse, fine) | refusals(fine, coarse) | refusals(fine, softmax(logits))
+
+
 def test_a_chance_resemblance_is_refused_and_a_simpler_or_richer_model_passes():
     simple, extra, unrelated = LOGITS[:, :1], LOGITS[:, 1:2], NOISE[:, :1]
     assert not refusals(simple, simple + extra)

@@ -12,7 +12,8 @@ import numpy as np
 
 from nightgate_core.data.tensors import Array, is_float
 from nightgate_core.gate.roles import are_probabilities, is_within_unit
-from nightgate_core.statistics.estimates import logit
+from nightgate_core.gate.shifts import logit_shifts
+from nightgate_core.statistics.estimates import logit, spread
 from nightgate_core.versions.limits import Limits, Role
 from nightgate_core.versions.verdict import Finding, finding
 
@@ -23,14 +24,9 @@ _SURE = 1e-4  # A probability this near to 0 or 1 is saturated.
 _MAX_SATURATED_SHARE = 0.9
 _OUTLIER_FENCE = 6  # Times the distance from the median that three rows in four stay within.
 _STANDARD_ERRORS = 2.5
-_MIN_JUDGED_CLASS_SHARE = 0.02  # Among many classes, the mean of a rarer one says little.
 _RELATED = 0.6  # A correlation this high is no accident, whatever the slope.
 _MIN_KAPPA = 0.15  # Agreement beyond chance, where 1 is perfect.
 _MIN_MOVED_ROWS, _MOVED_SHARE = 4, 0.7  # Of one class, that went to one other class.
-
-
-def spread(table: Array) -> float:
-    return _size(table - table.mean(axis=0))
 
 
 def is_flat(table: Array, role: Role) -> bool:
@@ -96,7 +92,10 @@ class OutputComparison:
         if their_spread < FLAT_LOGITS and spread(theirs) < 0.1:
             yield from self._unless_repaired(our_spread > 10 * max(their_spread, FLAT_LOGITS / 2))
             return
-        if _saturated_share(theirs) > _MAX_SATURATED_SHARE:
+        is_saturated = _saturated_share(theirs) > _MAX_SATURATED_SHARE
+        if is_exclusive or not is_saturated:
+            yield self._judge_shift(_table(ours), _table(theirs), is_exclusive=is_exclusive)
+        if is_saturated:
             # Its logits say nothing and its repair must get through, but a constant is no repair.
             is_constant = is_flat(ours, "probabilities") and spread(theirs) > 0.1
             yield self._judge_collapse(ours, theirs, 0.0 if is_constant else 1.0)
@@ -104,7 +103,6 @@ class OutputComparison:
             ratio = our_spread / max(their_spread, FLAT_LOGITS)
             # A version that is merely less sure still tells the rows apart.
             yield self._judge_collapse(ours, theirs, ratio if our_spread < _CLEAR_LOGITS else 1.0)
-            yield self._judge_shift(_table(ours), _table(theirs), is_exclusive=is_exclusive)
             yield self._judge_saturation(ours, theirs)
             tables = _table(our_logits), _table(their_logits)
             yield from self._judge_relation(*tables, len(our_logits), min_gap=2 * _CLEAR_LOGITS)
@@ -128,16 +126,7 @@ class OutputComparison:
 
     def _judge_shift(self, ours: Array, theirs: Array, *, is_exclusive: bool) -> Finding:
         means, their_means = ours.mean(axis=0), theirs.mean(axis=0)
-        shifts = np.zeros(len(means))
-        is_judged = np.maximum(means, their_means) >= _MIN_JUDGED_CLASS_SHARE
-        if is_exclusive:  # A change of confidence leaves each row's likeliest class as it was.
-            wins, their_wins = (
-                (np.bincount(table.argmax(axis=1), minlength=len(means)) + 1) / (len(table) + 2)
-                for table in (ours, theirs)
-            )
-            is_judged &= np.abs(logit(wins) - logit(their_wins)) > 0.5
-        for column in np.flatnonzero(is_judged | (len(means) == 1)):
-            shifts[column] = self._shift(ours[:, column], theirs[:, column], is_exclusive)
+        shifts = logit_shifts(ours, theirs, self.limits.min_rows / 2, is_exclusive=is_exclusive)
         worst, limit = int(np.abs(shifts).argmax()), self.limits.max_logit_shift
         return finding(
             "shift",
@@ -148,23 +137,6 @@ class OutputComparison:
             f"{their_means[worst]:.3g}: a shift of {abs(shifts[worst]):.1f} logits "
             f"(limit {limit}).",
         )
-
-    def _shift(self, ours: Array, theirs: Array, is_exclusive: bool) -> float:
-        """Of one class, in logits, leaving out what a change of confidence explains."""
-        our_logits, their_logits, highest = logit(ours), logit(theirs), np.maximum(ours, theirs)
-        moves = our_logits - their_logits
-        if is_exclusive:  # Most rows rule each class out, and just how firmly is arbitrary.
-            likely = moves[highest > 0.1]
-            return float(np.median(likely)) if len(likely) >= self.limits.min_rows / 2 else 0.0
-        # More or less confidence multiplies the logits, and so moves nothing at a logit of zero.
-        is_open = (np.abs(our_logits) < 15) & (np.abs(their_logits) < 15)
-        shift = float(np.median(moves))
-        if is_open.sum() < self.limits.min_rows / 2 or not spread(their_logits[is_open]):
-            return shift
-        x, y = their_logits[is_open], our_logits[is_open]
-        factor = spread(y) / spread(x)
-        at_zero = float(np.median(y - factor * x)) / min(max(factor, 0.5), 1)
-        return min(shift, at_zero, key=abs) if shift * at_zero > 0 else 0.0
 
     def _judge_saturation(self, ours: Array, theirs: Array) -> Finding:
         share, unsure = _saturated_share(ours), float((_doubt(theirs) > 0.05).mean())

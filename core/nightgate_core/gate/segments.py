@@ -72,7 +72,7 @@ class Segments:
         self._usual_values = np.union1d(values[counts > 1], held_out_values.astype(np.float32))
         if len(values) < len(ours) / 2:  # Like a tree, it has few answers, and some are yet unseen.
             self._middle = (values[0], values[-1])
-        self._gap = float(np.quantile(np.abs(ours - theirs), 0.75))
+        self._gap = float(np.abs(ours - theirs).mean())
         upset = self._theirs.excludes(theirs, 1).sum()
         self._usual_upset_share = (upset + 3 * np.sqrt(upset)) / len(theirs)
         self._window = np.empty((2, 0), np.float32)

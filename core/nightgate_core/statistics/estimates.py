@@ -27,6 +27,11 @@ def standard_error(values: Array, *, in_time_order: bool = False) -> float:
     return error
 
 
+def spread(table: Array) -> float:
+    """The standard deviation within columns, over all of them."""
+    return float(np.sqrt(np.square(table - table.mean(axis=0)).mean()))
+
+
 def standardised(table: Array) -> Array:
     """Each column with mean 0 and deviation 1, or all zeros if it is constant."""
     spread = table.std(axis=0)
