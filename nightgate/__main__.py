@@ -1,3 +1,5 @@
+"""Lets `python -m nightgate` run the command line."""
+
 import sys
 
 from nightgate.cli import main

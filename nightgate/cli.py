@@ -62,6 +62,8 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
 
 
 class PrintVersion(argparse.Action):
+    """The `--version` flag. It works out its line only when asked."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print(version_line())
         parser.exit()

@@ -16,6 +16,8 @@ _CHUNK_BYTES = 1 << 20
 
 
 class Checksum(Struct, frozen=True):
+    """A file's size and hash, which show whether a copy is whole."""
+
     bytes: int
     sha256: str
 

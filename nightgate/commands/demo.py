@@ -1,4 +1,4 @@
-"""`nightgate demo`."""
+"""`nightgate demo`: shows the whole product on a made-up table."""
 
 import argparse
 

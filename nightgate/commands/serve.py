@@ -1,4 +1,4 @@
-"""`nightgate serve`."""
+"""`nightgate serve`: runs the HTTP and gRPC server."""
 
 import argparse
 import os

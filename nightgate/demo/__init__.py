@@ -1,1 +1,1 @@
-"""The whole story, told with the real commands on a generated table."""
+"""The demo: trains, serves and refuses a broken retrain, with the real commands."""

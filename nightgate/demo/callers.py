@@ -1,4 +1,4 @@
-"""Callers on both protocols."""
+"""Sends the demo's traffic, and notes which version answered."""
 
 import http.client
 import json
@@ -22,6 +22,8 @@ _TIMEOUT_SECONDS = 20
 
 
 class DemoTraffic:
+    """Calls the demo's server over HTTP and gRPC."""
+
     def __init__(self, model: str, grpc_port: int, http_port: int) -> None:
         self._model, self._http_port = model, http_port
         channel = grpc.insecure_channel(f"127.0.0.1:{grpc_port}", [("grpc.enable_http_proxy", 0)])

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Interface:
+    """What callers can rely on in one signature of a version."""
+
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     optional_inputs: frozenset[str] = frozenset()
@@ -21,6 +23,8 @@ class Interface:
 
 @dataclass(frozen=True)
 class Callers:
+    """How today's callers spell their requests, which decides what a change would break."""
+
     use_names: bool = True  # Over HTTP, a lone input and a lone output need none.
     extra_fields: frozenset[str] = frozenset()  # Sent by all of them, though not yet used.
 

@@ -17,7 +17,7 @@ def logit(probabilities: Array | float) -> Array:
 
 
 def standard_error(values: Array, *, in_time_order: bool = False) -> float:
-    """Of the mean. Neighbours in time resemble each other, so they count for fewer rows."""
+    """The standard error of the mean. Neighbours in time are alike, so they count for less."""
     if len(values) < 2:
         return math.inf
     error = float(values.std(ddof=1)) / math.sqrt(len(values))
@@ -34,8 +34,8 @@ def spread(table: Array) -> float:
 
 def standardised(table: Array) -> Array:
     """Each column with mean 0 and deviation 1, or all zeros if it is constant."""
-    spread = table.std(axis=0)
-    scaled: Array = (table - table.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    deviations = table.std(axis=0)
+    scaled: Array = (table - table.mean(axis=0)) / np.where(deviations > 0, deviations, 1)
     return scaled
 
 

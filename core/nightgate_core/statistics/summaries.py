@@ -7,7 +7,10 @@ from msgspec import Struct
 
 
 class Distribution(Struct, frozen=True, omit_defaults=True):
-    """Shares are of all rows. Numbers have `edges` and `below`; text has `categories`."""
+    """How one column's values are spread, in shares of all its rows.
+
+    A column of numbers has `edges` and `below`. A column of text has `categories`.
+    """
 
     rows: int
     missing: float
@@ -16,7 +19,7 @@ class Distribution(Struct, frozen=True, omit_defaults=True):
     categories: dict[str, float] = {}
 
     def quantile(self, level: float) -> float:
-        """Of the numbers that are present; NaN if there are none."""
+        """A quantile of the numbers that are present, or NaN if there are none."""
         if not self.edges:
             return math.nan
         place = bisect.bisect_left(self.below, level * self.below[-1])
@@ -33,7 +36,7 @@ class Variation(Struct, frozen=True):
 
 
 class Summary(Struct, frozen=True):
-    """All but `non_finite` describe the finite values, and are null if there are none."""
+    """The moments and quantiles of a column's finite values. They are null if there are none."""
 
     count: int
     non_finite: int

@@ -59,6 +59,8 @@ def _is_version_name(name: str) -> bool:
 
 
 class DirectoryStore(VersionStore):
+    """Keeps a model's versions in a folder, on a local disk or a shared mount."""
+
     def __init__(self, base: Path, state_dir: Path | None, deadline_seconds: float) -> None:
         """`state_dir` takes the records of a server that cannot write to `base`."""
         super().__init__(str(base), deadline_seconds)

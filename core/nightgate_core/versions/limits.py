@@ -30,6 +30,8 @@ Rows = Annotated[int, Meta(ge=2, le=2000)]
 
 
 class Bounds(Struct, frozen=True, forbid_unknown_fields=True):
+    """The user's own limits on the mean and the range of one output."""
+
     min_mean: float | None = None
     max_mean: float | None = None
     min: float | None = None
@@ -48,6 +50,8 @@ class Output(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
+    """The keys of `gate.toml`, with their defaults."""
+
     sanity: Mode | None = None  # Overrides the server's --sanity.
 
     # Before publishing.

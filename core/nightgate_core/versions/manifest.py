@@ -30,7 +30,7 @@ class LabelSize(Struct, frozen=True):
 
 
 class TableFacts(Struct, frozen=True):
-    """About the whole table, not only the held-out rows."""
+    """Facts about the whole training table, which the next night's table is compared with."""
 
     rows: int
     label_means: tuple[float, ...] = ()  # The share of each class, or the mean of each label.
@@ -69,9 +69,11 @@ class Probes(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
+    """The record that is published inside a version. A new field needs a default, for old ones."""
+
     format: int = FORMAT
     created: float
-    # Our trainer's exports promise independent rows and the documented missing values.
+    # Whether `nightgate train` made it. Only `runtime.kind` reads this.
     native: bool
     checksums: dict[str, Checksum]
     schema: Schema

@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 
 class FileStamp(NamedTuple):
+    """What shows that a file has changed, without reading it."""
+
     size: int
     modified: float
     changed: float

@@ -13,6 +13,9 @@ from nightgate_proto import management_pb2 as pb
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.config.upstream_files import read_message
 
+# For reads before the server is up. One model's hung mount must not keep the others from serving.
+STARTUP_DEADLINE_SECONDS = 2
+
 
 @dataclass(frozen=True)
 class ModelConfig:

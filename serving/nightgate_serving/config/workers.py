@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nightgate_core.cpus import usable_cpus
-from nightgate_serving.config.models import ModelConfig
+from nightgate_core.errors import NightgateError
+from nightgate_core.versions.locations import open_store
+from nightgate_serving.config.models import STARTUP_DEADLINE_SECONDS, ModelConfig
 from nightgate_serving.config.settings import MEBIBYTE
 
 # A process with TensorFlow and tiny models, and some room for the requests in hand.
@@ -45,12 +47,8 @@ def _memory_limits(root: Path) -> Iterator[int]:
 
 def _served_sizes(model: ModelConfig) -> list[int]:
     """An estimate: it does not ask which versions are sound, and what it cannot read is empty."""
-    sizes = []
-    with contextlib.suppress(OSError):
-        folders = {int(path.name): path for path in model.base.iterdir() if path.name.isdecimal()}
-        for number in (
-            model.selection.specific or sorted(folders, reverse=True)[: model.selection.latest]
-        ):
-            files = folders[number].rglob("*") if number in folders else ()
-            sizes.append(sum(file.stat().st_size for file in files if file.is_file()))
+    store, sizes = open_store(model.base, deadline_seconds=STARTUP_DEADLINE_SECONDS), []
+    with contextlib.suppress(NightgateError):
+        for number in model.selection.specific or store.scan().versions[: model.selection.latest]:
+            sizes.append(sum(file.size for file in store.stamp(number).values()))
     return sizes

@@ -19,6 +19,8 @@ Role = Literal["worker", "checker"]
 
 
 class ManagerApi(Protocol):
+    """What a worker or the checker can ask of the manager."""
+
     async def join(self, role: Role, pid: int) -> None: ...
 
     async def reports(self, name: str | None, *, is_fresh: bool) -> list[ModelReport]:
@@ -29,6 +31,8 @@ class ManagerApi(Protocol):
 
 
 class WorkerApi(Protocol):
+    """What the manager can ask of a worker."""
+
     async def stage(self, name: str, path: Path, signatures_in_use: Collection[str]) -> None:
         """Loads and warms a version, ready for a route that names it."""
 
@@ -48,6 +52,8 @@ class WorkerApi(Protocol):
 
 
 class CheckerApi(Protocol):
+    """What the manager can ask of the checker."""
+
     async def inspect(self, path: Path) -> Inspection:
         """Loads a version, and tries it by itself."""
 

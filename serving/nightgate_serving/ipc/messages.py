@@ -133,6 +133,8 @@ class ReplayRequest:
 
 @dataclass(frozen=True)
 class ReplayResult:
+    """What the checker found when it ran two versions on the same rows."""
+
     verdict: Verdict
     roles: dict[str, Role]
     needs_witness: bool = False  # Both versions seem broken, so an older one should be tried.

@@ -16,12 +16,16 @@ LISTED_VERSIONS = 15  # The dashboard shows this many, so the report has at leas
 
 
 class Alert(Struct, frozen=True):
+    """A problem that lasts, with the time at which it began."""
+
     kind: str
     message: str
     since: float
 
 
 class VersionReport(Struct, frozen=True):
+    """One version's state on this server, and the gate's verdict on it."""
+
     version: int
     state: State
     verdict: VersionStatus
@@ -32,6 +36,8 @@ class VersionReport(Struct, frozen=True):
 
 
 class OutputReport(Struct, frozen=True):
+    """One output on live rows, beside the same output on the held-out rows."""
+
     live: Summary
     reference: Summary | None
 
@@ -63,6 +69,8 @@ class Load(Struct, frozen=True):
 
 
 class ModelReport(Struct, frozen=True, kw_only=True):
+    """The answer to `GET /v1/models/NAME/sanity`."""
+
     model: str
     sanity: str
     live_version: int | None

@@ -11,6 +11,8 @@ from nightgate_serving.monitoring.alerts import Notifier
 
 @dataclass(frozen=True)
 class ManagerContext:
+    """The parts of the manager that all of its models share."""
+
     settings: Settings
     folder: RunFolder
     workers: WorkerPool

@@ -21,6 +21,8 @@ from nightgate_serving.telemetry import logs
 
 
 class Recorder:
+    """Writes this server's decisions and its record to the store, and retries if that fails."""
+
     def __init__(self, model: str, store: VersionStore) -> None:
         self._model, self._store = model, store
         self._unsaved: list[Decision] = []

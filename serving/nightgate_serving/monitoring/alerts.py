@@ -15,6 +15,8 @@ _MAX_WAITING_POSTS = 100
 
 
 class Notifier:
+    """Posts to the webhook from a thread, so that a slow receiver holds nothing up."""
+
     def __init__(self, url: str | None) -> None:
         self._url = url
         self._posts: queue.Queue[tuple[str, dict[str, object]]] = queue.Queue(_MAX_WAITING_POSTS)

@@ -18,6 +18,8 @@ _OUTPUT_NAMES = {"scores": PROBABILITIES_OUTPUT, "outputs": PREDICTION_OUTPUT}
 
 
 class TableRows:
+    """Gives the drift checks the same columns for predict, classify and regress calls."""
+
     def __init__(self, manifest: Manifest) -> None:
         # Dates always move on, so they are not watched.
         self._columns = [column for column in manifest.schema.columns if column.kind != "date"]

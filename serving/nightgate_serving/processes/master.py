@@ -4,6 +4,7 @@ The master loads neither TensorFlow nor gRPC, because both break across a fork.
 """
 
 import asyncio
+import contextlib
 import gc
 import os
 import resource
@@ -19,8 +20,9 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.base import Worker
 
+from nightgate_core.versions.deadlines import StorageTimeout
 from nightgate_core.versions.locations import open_store
-from nightgate_serving.config.models import configured_models
+from nightgate_serving.config.models import STARTUP_DEADLINE_SECONDS, configured_models
 from nightgate_serving.config.secrets import ssl_context
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.ipc.run_folder import RunFolder
@@ -36,7 +38,9 @@ _HEARTBEAT_SECONDS = 0.5
 def serve(settings: Settings) -> int:
     models = configured_models(settings)
     for model in models:
-        open_store(model.base).limits()  # A mistake in them stops the start.
+        with contextlib.suppress(StorageTimeout):  # The manager raises an alert for that.
+            # A mistake in the limits stops the start.
+            open_store(model.base, deadline_seconds=STARTUP_DEADLINE_SECONDS).limits()
     context = ssl_context(settings)
     grpc_lock = ports.claim_grpc(settings)
     http_socket = (

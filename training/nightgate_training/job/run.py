@@ -41,6 +41,8 @@ from nightgate_training.tables import open_table
 
 
 class Result(Outcome, frozen=True):
+    """How a run of `nightgate train` ended."""
+
     skipped: bool = False  # Then the rest is the last run's outcome.
 
 
