@@ -199,8 +199,28 @@ def test_a_leak_is_a_column_that_newly_outdoes_the_incumbent(
     schema = Schema((*COLUMNS, Column("new", "number")), "classification", ("y",), ("0", "1"))
     incumbent = manifest(TableFacts(1, revealing_columns=before), schema=BINARY)
     table = TableFacts(1, revealing_columns=now)
-    found = judge_leaks(schema, table, incumbent, incumbent_share=incumbent_share, gain=0.1)
+    found = judge_leaks(
+        schema, table, incumbent, incumbent_share=incumbent_share, candidate_share=0.9, gain=0.1
+    )
     assert bool(refusals(found)) == is_fault
+
+
+@pytest.mark.parametrize(
+    ("alone", "incumbent_share", "candidate_share", "is_fault"),
+    [
+        (0.9, 0.05, 0.97, False),  # The other inputs explain most of the rest.
+        (0.9, 0.05, 0.905, True),  # A noisy copy.
+        (0.9, 0.8, 0.935, True),  # A noisy copy, beside good inputs.
+        (0.99, 0.05, 0.997, True),  # An exact copy.
+        (0.95, 0.5, 0.9995, True),  # One of the parts that the label is the sum of.
+    ],
+)
+def test_a_strong_cause_of_a_number_is_no_leak(alone, incumbent_share, candidate_share, is_fault):
+    schema = Schema((*COLUMNS, Column("new", "number")), "regression", ("y",))
+    incumbent = manifest(TableFacts(1, revealing_columns={}), schema=BINARY)
+    table = TableFacts(1, revealing_columns={"new": alone})
+    shares = {"incumbent_share": incumbent_share, "candidate_share": candidate_share}
+    assert bool(refusals(judge_leaks(schema, table, incumbent, **shares, gain=0.5))) == is_fault
 
 
 def test_a_hold_out_of_one_class_is_no_pass():

@@ -90,6 +90,7 @@ def judge_table_by_incumbent(
         evidence.table,
         incumbent,
         incumbent_share=reference.explained_share(truth, found.reference),
+        candidate_share=reference.explained_share(truth, found.candidate),
         gain=1 - found.loss / max(found.reference_loss, 1e-12),
     )
     is_hard = reference.is_hard_period(truth, found.candidate, found.reference)
