@@ -31,6 +31,7 @@ LINKS = {
     "constant": lambda z: 0 * z + 0.5,
     "some_nan": lambda z: tf.sigmoid(z) + 0 * tf.sqrt(z + 4),
     "logits": tf.identity,
+    "percentages": lambda z: 100 * tf.sigmoid(z),
     "inverted_logits": tf.negative,
 }
 MODELS = {

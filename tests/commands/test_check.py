@@ -31,6 +31,7 @@ def test_a_sound_model_passes(models, data, name):
         ("constant", "spread"),
         ("some_nan", "finite"),
         ("inverted_logits", "skill"),
+        ("percentages", "probabilities"),
         ("false_promise", "probabilities"),
     ],
 )
@@ -47,7 +48,11 @@ def test_without_labels_only_gross_faults_are_seen(models, data):
 def test_against_another_model(models, data):
     against = ("--label", "left", "--against")
     assert check(models / "sound", data, *against, models / "weak")["verdict"]["status"] == "passed"
-    for name, fault in (("weak", "incumbent"), ("renamed", "signature")):
+    for name, fault in (
+        ("weak", "incumbent"),
+        ("renamed", "signature"),
+        ("logits", "probabilities"),
+    ):
         assert refusals(check(models / name, data, *against, models / "sound", expect=3)) == {fault}
 
 

@@ -94,7 +94,9 @@ def test_long_text_takes_no_room_in_the_window():
 
 def test_another_spelling_that_the_model_reads_alike_is_no_drift(random):
     table = random.choice(np.array(["true", "false"], object), 5000)
-    assert not drifted(table, random.choice(np.array(["TRUE", "0"], object), 1000))
+    respelled = random.choice(np.array(["TRUE", "0"], object), 1000)
+    assert not drifted(table, respelled)
+    assert drifted(table, respelled, knows_variation=False)
     assert drifted(table, random.choice(np.array(["true", "maybe"], object), 1000))
 
 

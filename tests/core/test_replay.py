@@ -64,6 +64,11 @@ def test_a_chance_resemblance_is_refused_and_a_simpler_or_richer_model_passes():
     assert refusals(0.4 * simple + unrelated, simple) == {"relation"}
 
 
+@pytest.mark.parametrize("wrong", [LOGITS[:, :3], 100 * softmax(LOGITS[:, :3])])
+def test_labels_do_not_excuse_an_output_that_is_no_longer_probabilities(wrong):
+    assert refusals(wrong, softmax(LOGITS[:, :3]), vouched=True) == {"probabilities"}
+
+
 def test_labels_excuse_disagreement_but_not_a_collapse():
     theirs = softmax(LOGITS[:, :2])
     assert refusals(1 - theirs, theirs) == {"relation"}

@@ -53,7 +53,9 @@ def test_a_role_is_inferred(name, output, role):
 def test_a_manifest_says_whether_numbers_from_0_to_1_are_probabilities():
     shares = sigmoid(LOGITS[:, 0])
     assert infer_role("y", shares, Schema((), "regression", ("share",))) == "quantity"
-    assert infer_role("y", 9 * shares, Schema((), "classification", ("y",), ("a", "b"))) == "logits"
+    classes = Schema((), "classification", ("y",), ("a", "b"))
+    assert infer_role("y", shares, classes) == "probabilities"
+    assert infer_role("y", LOGITS[:, 0], classes) == "logits"
 
 
 def verdict(*periods, limits=None, **known):
@@ -90,7 +92,6 @@ def test_confidence_embeddings_and_ids_may_change(name, ours, theirs):
         ("output_0", np.roll(RETRAINED, 1, 1), LOGITS, "order"),
         ("logits", SWAPPED.reshape(100, 4, 10), LOGITS.reshape(100, 4, 10), "order"),
         ("tags", SWAPPED.argmax(1).reshape(100, 4), LOGITS.argmax(1).reshape(100, 4), "order"),
-        ("p", RETRAINED, softmax(LOGITS), "scale"),
         ("y", 100 * RETRAINED[:, 0], LOGITS[:, 0], "scale"),
         ("logits", UNRELATED, LOGITS, "relation"),
     ],

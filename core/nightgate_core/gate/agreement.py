@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nightgate_core.data.tensors import Array, is_float
-from nightgate_core.gate.roles import are_probabilities, is_within_unit
+from nightgate_core.gate.roles import are_probabilities, impossible_probabilities, is_within_unit
 from nightgate_core.gate.shifts import logit_shifts
 from nightgate_core.statistics.estimates import logit, spread
 from nightgate_core.versions.limits import Limits, Role
@@ -22,9 +22,10 @@ _FLAT_SHARE = 1e-3  # The same for other numbers, as a share of their size.
 _CLEAR_LOGITS = 0.25  # Below this spread, the order of the rows is mostly noise.
 _SURE = 1e-4  # A probability this near to 0 or 1 is saturated.
 _MAX_SATURATED_SHARE = 0.9
+_MAX_IMPOSSIBLE_SHARE = 0.2  # Fewer such rows are counted one by one, after the switch.
 _OUTLIER_FENCE = 6  # Times the distance from the median that three rows in four stay within.
 _STANDARD_ERRORS = 2.5
-_RELATED = 0.6  # A correlation this high is no accident, whatever the slope.
+_RELATED = 0.75  # A correlation this high is no accident, whatever the slope.
 _MIN_KAPPA = 0.15  # Agreement beyond chance, where 1 is perfect.
 _MIN_MOVED_ROWS, _MOVED_SHARE = 4, 0.7  # Of one class, that went to one other class.
 
@@ -63,6 +64,8 @@ class OutputComparison:
         ours, theirs = (cube.astype(np.float64).clip(-1e100, 1e100) for cube in (ours, theirs))
         if role == "logits":
             ours, theirs, role = as_probabilities(ours), as_probabilities(theirs), "probabilities"
+        if role == "probabilities":
+            yield self._judge_form(ours, theirs)
         if role == "probabilities" and _are_alike_probabilities(ours, theirs):
             yield from self._compare_probabilities(ours, theirs)
             return
@@ -78,7 +81,7 @@ class OutputComparison:
             ours, theirs, max(ratio, own_ratio if ratio > _FLAT_SHARE else 0)
         )
         if role in ("quantity", "probabilities"):
-            yield self._judge_scale(_table(ours), _table(theirs), is_probability=role != "quantity")
+            yield self._judge_scale(_table(ours), _table(theirs))
             gap = 0.05 * _size(theirs)
             yield from self._judge_relation(_table(ours), _table(theirs), len(ours), min_gap=gap)
 
@@ -113,6 +116,18 @@ class OutputComparison:
         """A flat incumbent is no yardstick. If the candidate is flat too, the rows may be alike."""
         if is_varied:
             yield Finding("collapse", "passed", "")
+
+    def _judge_form(self, ours: Array, theirs: Array) -> Finding:
+        """Labels cannot vouch for this. However good the model is, callers would misread it."""
+        share = float(impossible_probabilities(ours, theirs).mean())
+        return finding(
+            "probabilities",
+            sound=share <= _MAX_IMPOSSIBLE_SHARE,
+            value=share,
+            limit=_MAX_IMPOSSIBLE_SHARE,
+            fault=f"Output {self.name!r} runs from {ours.min():.3g} to {ours.max():.3g}, where "
+            f"{self.other} gives probabilities. Its sigmoid or softmax may be missing.",
+        )
 
     def _judge_collapse(self, ours: Array, theirs: Array, ratio: float) -> Finding:
         return finding(
@@ -149,14 +164,14 @@ class OutputComparison:
             f"{self.other} is unsure of {unsure:.0%}. Its input scaling may be missing.",
         )
 
-    def _judge_scale(self, ours: Array, theirs: Array, *, is_probability: bool) -> Finding:
+    def _judge_scale(self, ours: Array, theirs: Array) -> Finding:
         size, their_size = max(_size(ours), 1e-100), _size(theirs)
         ratio = max(size / their_size, their_size / size)
         if spread(ours) > 0.2 * their_size:  # Beside a large mean, it shows in the spread alone.
             ratio = max(ratio, spread(ours) / spread(theirs))
         limit = self.limits.max_scale_ratio
         offset = abs(ours.mean() - theirs.mean()) / max(spread(theirs), their_size / 3)
-        is_offset = offset > limit or (is_probability and (np.abs(ours - 0.5) > 1).mean() > 0.2)
+        is_offset = offset > limit
         if 0.1 < (theirs < 0).mean() < 0.9:  # These may be logits, whose size is only confidence.
             limit *= 3
         return finding(
@@ -185,11 +200,13 @@ class OutputComparison:
         # Of two sound models, the weaker is a blur of the other, so one of the slopes is high.
         if product < 1.5 * limit * np.square(y).sum():
             limit *= 1.5
+        # A full period votes beside others, so it needs less of the benefit of the doubt.
+        doubt = _STANDARD_ERRORS * noise / math.sqrt(max(rows / 100, 1))
         is_close = _size(y - x) <= min_gap
         relation = "is inverted against" if correlation < -0.5 else "hardly follows"
         yield finding(
             "relation",
-            sound=is_close or correlation >= _RELATED or slope + _STANDARD_ERRORS * noise >= limit,
+            sound=is_close or correlation >= _RELATED or slope + doubt >= limit,
             value=slope,
             limit=limit,
             fault=f"Output {self.name!r} {relation} that of {self.other} on the same rows "

@@ -77,6 +77,8 @@ class DriftWindow:
     ) -> None:
         self.held_out = held_out
         self._usual = {name: usual.get(name) or _steady(d) for name, d in (held_out or {}).items()}
+        # Exports from 0.1.0, which have no variations, take another spelling for another category.
+        self._reads_any_spelling = bool(usual)
         self._spellings: dict[str, tuple[Spellings, list[str]]] = {}
         self.distinct, self.recent = Window(WINDOW_ROWS), Window(MIN_ROWS)
 
@@ -116,8 +118,12 @@ class DriftWindow:
             known = ["", *(usual.whole.categories if usual else ())]
             self._spellings[name] = Spellings(known, MISSING_SPELLINGS), known
         (spellings, known), values = self._spellings[name], cells.ravel().tolist()
-        places = {value: spellings.place(as_text(value)) for value in set(values)}
-        return strings([_RARE if places[v] == UNKNOWN else known[places[v]] for v in values])
+        names = {}
+        for value in set(values):
+            place = spellings.place(text := as_text(value))
+            is_known = place != UNKNOWN and (self._reads_any_spelling or known[place] == text)
+            names[value] = known[place] if is_known else _RARE
+        return strings([names[value] for value in values])
 
 
 def _steady(reference: Distribution) -> Variation:

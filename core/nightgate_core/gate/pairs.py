@@ -147,24 +147,17 @@ class ReplayContext:
     def output_columns(self) -> tuple[str, ...]:
         return self.schema.output_columns if self.schema else ()
 
-    def informed_by(
-        self, ours: Manifest | None, theirs: Manifest | None, their_digest: str | None
-    ) -> "ReplayContext":
+    def informed_by(self, ours: Manifest | None, theirs: Manifest | None) -> "ReplayContext":
         """Adds what the manifests of the candidate and of the incumbent tell."""
         if ours is None:
             return replace(self, schema=theirs.schema if theirs else None)
         dates = {column.name for column in ours.schema.columns if column.kind == "date"}
         return replace(
             self,
-            vouched=self.vouched or their_digest in ours.matches or _has_matched_another(ours),
+            # A first night matches nothing, since flipped labels would have passed too.
+            vouched=self.vouched or bool(ours.matches),
             schema=ours.schema,
             held_out_inputs={k: v for k, v in ours.input_distributions.items() if k not in dates},
             held_out_outputs=ours.output_distributions,
             incumbents_outputs=theirs.output_distributions if theirs else {},
         )
-
-
-def _has_matched_another(manifest: Manifest) -> bool:
-    """A first night's pass does not count: flipped labels would have passed too."""
-    verdict = manifest.verdict
-    return verdict.status == "passed" and any(f.check == "incumbent" for f in verdict.findings)

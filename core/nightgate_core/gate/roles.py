@@ -69,9 +69,12 @@ def infer_role(
 
 
 def are_logits(name: str, values: Array) -> bool:
-    """For the output of a known classifier. One whose name promises probabilities is held to it."""
+    """For the output of a known classifier. One whose name promises probabilities is held to it.
+
+    Large values with no negative ones are more likely to be percentages.
+    """
     words = _words(name)
-    return "logit" in words or not (_PROBABILITIES.search(words) or is_within_unit(values))
+    return "logit" in words or (not _PROBABILITIES.search(words) and values.min(initial=0) < -1e-4)
 
 
 def is_within_unit(table: Array) -> bool:
@@ -82,6 +85,14 @@ def are_probabilities(table: Array) -> bool:
     """One probability a row, or one for each class."""
     is_whole = table.shape[1] == 1 or bool(np.allclose(table.sum(axis=1), 1, atol=0.01))
     return bool(table.size) and is_within_unit(table) and is_whole
+
+
+def impossible_probabilities(ours: Array, theirs: Array) -> Array:
+    """Rows that are far outside 0 to 1, or far from adding up as the previous version's do."""
+    totals, their_totals = ours.sum(axis=2), theirs.sum(axis=2)
+    is_whole = (np.abs(their_totals - 1) < 0.01) & (ours.shape[2] > 1)
+    is_off = (np.abs(ours - 0.5) > 1.5).any(axis=2) | (is_whole & (np.abs(totals - 1) > 0.5))
+    return np.asarray(is_off.any(axis=1) & (np.abs(theirs - 0.5) <= 0.51).all(axis=(1, 2)))
 
 
 def _words(name: str) -> str:

@@ -9,12 +9,8 @@ from nightgate_core.data.tensors import Array
 from nightgate_core.gate.agreement import is_flat
 from nightgate_core.gate.pairs import Pairs, ReplayContext, finite_rows, join_pairs
 from nightgate_core.gate.replay import non_finite_rows, verdict_of
-from nightgate_core.gate.segments import (
-    JUDGED_ROLES,
-    Segments,
-    impossible_probabilities,
-    one_number,
-)
+from nightgate_core.gate.roles import impossible_probabilities
+from nightgate_core.gate.segments import JUDGED_ROLES, Segments, one_number
 from nightgate_core.gate.votes import Votes
 from nightgate_core.statistics.sketch import series
 from nightgate_core.versions.limits import Role

@@ -30,14 +30,6 @@ def one_number(cube: Array, role: Role) -> Array:
     return np.where(finite_rows(cube), logit(chosen).mean(axis=1), np.nan)
 
 
-def impossible_probabilities(ours: Array, theirs: Array) -> Array:
-    """Rows that are far outside 0 to 1, or far from adding up as the previous version's do."""
-    totals, their_totals = ours.sum(axis=2), theirs.sum(axis=2)
-    is_whole = (np.abs(their_totals - 1) < 0.01) & (ours.shape[2] > 1)
-    is_off = (np.abs(ours - 0.5) > 1.5).any(axis=2) | (is_whole & (np.abs(totals - 1) > 0.5))
-    return np.asarray(is_off.any(axis=1) & (np.abs(theirs - 0.5) <= 0.51).all(axis=(1, 2)))
-
-
 @dataclass(frozen=True)
 class _Range:
     """Where 95% of one version's usual numbers lie, and a step for measuring beyond that."""

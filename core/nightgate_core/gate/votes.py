@@ -69,7 +69,7 @@ class Votes:
     @property
     def has_told(self) -> bool:
         """Whether any period varied enough to show how the outputs compare."""
-        return any(output for output, _ in self._tallies)
+        return any(output and check != "probabilities" for output, check in self._tallies)
 
     def findings(self, *, min_periods: int = 1) -> Iterator[Finding]:
         """Only a collapse needs no `min_periods` against it: no traffic can excuse that."""

@@ -200,6 +200,16 @@ def _judge_meaning(evidence: Evidence, model: ModelAdapter, correlation: float) 
     return list(judge_meaning(evidence.periods, evidence.schema, predictions, correlation))
 
 
+def _judge_form(result: Assessment, gave_logits: bool, incumbent: Reference) -> Iterator[Finding]:
+    if result.adapter.gives_logits(result.outputs, result.limits) != gave_logits:
+        now, before = ("probabilities", "logits") if gave_logits else ("logits", "probabilities")
+        message = (
+            f"It gives {now}, and {incumbent.name} gives {before}, so callers would misread it. "
+            "Export it in the same way, or update the callers and promote it."
+        )
+        yield Finding("probabilities", "refused", message)
+
+
 def _compare(
     result: Assessment, evidence: Evidence, reference: Reference, *, is_incumbent: bool
 ) -> None:
@@ -214,6 +224,10 @@ def _compare(
     if result.predictions is None:
         raise NightgateError("the candidate's predictions are unusable.")
     theirs = other.predictions(outputs, evidence.schema, result.limits)
+    if is_incumbent and evidence.schema.classes:
+        result.findings.extend(
+            _judge_form(result, other.gives_logits(outputs, result.limits), reference)
+        )
     found = compare(evidence, result.predictions, theirs, reference.name, other, result.limits)
     result.comparisons[reference] = found
     # An earlier version that cannot be compared fairly leaves no doubt, as the incumbent does.

@@ -108,7 +108,7 @@ class ModelAdapter:
         A classifier's logits become probabilities.
         """
         table = main_output(outputs)
-        if schema.classes and self._gives_logits(main_output_name(outputs), table, limits):
+        if schema.classes and self.gives_logits(outputs, limits):
             table = as_probabilities(table)
         if len(schema.classes) == 2 and table.shape[1] == 1:
             table = np.hstack([1 - table, table])
@@ -121,7 +121,9 @@ class ModelAdapter:
             )
         return table
 
-    def _gives_logits(self, name: str, table: Array, limits: Limits | None) -> bool:
+    def gives_logits(self, outputs: Mapping[str, Array], limits: Limits | None) -> bool:
+        """For a classifier: whether its main output holds logits, and not probabilities."""
+        name, table = main_output_name(outputs), main_output(outputs)
         if limits and (setting := limits.outputs.get(name)):
             return setting.role == "logits"
         # A few rows may lie between 0 and 1 by chance, so the published range counts too.

@@ -130,7 +130,7 @@ def _approval(version: LoadedVersion, replayed: Verdict | None) -> Judgement:
 def _request(case: Case, incumbent: LoadedVersion, inputs: LiveInputs) -> ReplayRequest:
     candidate, decision = case.version, case.decision
     context = ReplayContext(f"version {incumbent.number}", case.limits, vouched=case.is_inherited)
-    context = context.informed_by(candidate.manifest, incumbent.manifest, incumbent.digest)
+    context = context.informed_by(candidate.manifest, incumbent.manifest)
     if decision and decision.action == "promoted":
         context = dataclasses.replace(context, waived=waived_by_promotion(decision.findings))
     elif case.is_inherited:  # Its callers have lived with its speed and its form.
