@@ -91,5 +91,5 @@ def test_callers_are_impatient_only_if_many_hang_up(departures, answers_each, se
 
 def test_threads_are_halved_and_come_back():
     limit = ThreadLimit(8)
-    limit.lower(running=8, now=100)
+    limit.lower(running=8, run_seconds=0.1, now=100)
     assert [limit.at(now) for now in (100, 102, 200)] == [4, 6, 8]

@@ -55,8 +55,10 @@ class Backlog:
                 f"Try again shortly. See --max-queue, which is {limit}.",
             )
         allowed = self._deadline(call, now) - now
-        if wait > (affordable := max(_WAIT_SHARE * (allowed - run), 0)):
-            self._full_until, self._refused_seconds = now + (wait - affordable) / 2, allowed
+        # One that seems too slow even without waiting is tried only when nothing else is running.
+        affordable = _WAIT_SHARE * (allowed - run)
+        if wait > affordable and (self.running or wait):
+            self._full_until, self._refused_seconds = now + (wait - max(affordable, 0)) / 2, allowed
             raise self.too_busy()
 
     def would_refuse(self, call: Call) -> bool:
@@ -81,13 +83,16 @@ class Backlog:
 
     def learn_from(self, batch: Batch, now: float) -> None:
         """Call this for a batch that succeeded, before its calls end."""
-        first = batch.calls[0]
-        self.run_times.add(batch.bytes, now - batch.started, now)
         self._patience.answered += sum([bool(call.queue) for call in batch.calls])
+        if batch.started < self.threads.lowered_at:
+            return  # It ran in a crowd that is now gone.
+        self.run_times.add(batch.bytes, now - batch.started, now)
         # Runs that mostly wait for a processor, and use up their callers' time, are too many.
+        first, crowd = batch.calls[0], len(self.running) + 1
         is_starved = batch.seconds > 1.5 * batch.cpu_seconds > 0
         if is_starved and 2 * batch.seconds > self._deadline(first, now) - first.started:
-            self.threads.lower(len(self.running) + 1, now)
+            self.threads.lower(crowd, batch.seconds, now)
+            self.run_times.scale(self.threads.at(now) / crowd)
 
     def charge(self) -> None:
         """Tells the worker's memory budget what is held here."""
@@ -132,7 +137,13 @@ class Backlog:
 
     def _forecast(self, call: Call, now: float, merges: bool) -> tuple[float, float]:
         """How long the call would wait for its run to start, and how long the run would take."""
-        expect, running = self.run_times.expect, self.running.values()
+        running = self.running.values()
+        # Until a run has ended, the best guess is how long the first has taken so far.
+        so_far = now - next(iter(running)).started if running else 0
+
+        def expect(size: float, now: float) -> float:
+            return self.run_times.expect(size, now) or so_far
+
         waiting = max(len(self.calls) - self._half_closed, 0)
         if merges and call.rows:
             size = self.bytes + call.bytes
@@ -148,7 +159,7 @@ class Backlog:
         if len(running) + waiting < threads:
             return 0, run
         # A run that is overdue is expected to take as long again.
-        next_free = min(abs(b.started + expect(b.bytes, now) - now) for b in running)
+        next_free = min(abs(b.started + self.run_times.expect(b.bytes, now) - now) for b in running)
         return next_free + ahead / threads, run
 
     def _check_not_stuck(self, now: float) -> None:

@@ -25,6 +25,12 @@ class RunTimes:
         runs.append(seconds)
         self._typical[step] = statistics.median_low(runs), now
 
+    def scale(self, factor: float) -> None:
+        """For when runs are about to have the processor more to themselves."""
+        for step, (seconds, measured) in self._typical.items():
+            self._typical[step] = seconds * factor, measured
+            self._runs[step] = deque([seconds * factor], _RUNS_KEPT)
+
     def expect(self, size: float, now: float) -> float:
         """A size that was not seen is taken to be as quick as the next smaller, so it is tried."""
         step, typical = _step(size), self._typical
@@ -79,11 +85,13 @@ class ThreadLimit:
 
     def __init__(self, most: int) -> None:
         self._most = self._lowered_to = most
-        self._lowered_at = 0.0
+        self.lowered_at, self._regain_seconds = 0.0, 1.0
 
     def at(self, now: float) -> int:
-        """It regains a thread each second."""
-        return min(self._most, self._lowered_to + int(now - self._lowered_at))
+        regained = int((now - self.lowered_at) / self._regain_seconds)
+        return min(self._most, self._lowered_to + regained)
 
-    def lower(self, running: int, now: float) -> None:
-        self._lowered_to, self._lowered_at = max(running // 2, 1), now
+    def lower(self, running: int, run_seconds: float, now: float) -> None:
+        """A thread comes back each time that a few runs have had the chance to show the effect."""
+        self._regain_seconds = max(4 * run_seconds, 1.0)
+        self._lowered_to, self.lowered_at = max(running // 2, 1), now
