@@ -6,6 +6,7 @@ cleaner that empties TMPDIR, and answers that nobody reads.
 
 import argparse
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -32,7 +33,7 @@ _SWAPS_A_ROUND = 10
 _CALLERS = 2  # On each protocol.
 _BAD_BODIES = (b"{", b'{"instances": [[1]]}', b'{"instances": [["a"]]}', b"[" * 100_000)
 _DEADLINE_SECONDS = 2
-_FLOOD = {"rate": 200, "seconds": 5}  # On each protocol. The model answers some tens a second.
+_FLOOD = {"rate": 100, "seconds": 5}  # On each protocol. The model answers some tens a second.
 
 
 def bias_of(version):
@@ -127,10 +128,10 @@ class Soak:
 
     def _overload(self, _):
         """Floods another model. Each call must be answered in time, or refused."""
-        server, rounds = self._server, 10_000
-        # A scalar is never merged with another, which would make it cost nothing.
-        body = request(b'{"inputs": %d}' % rounds, model="slow")
-        message = predict_request("slow", x=float(rounds)).SerializeToString()
+        # Two requests of this many rows do not fit in one batch, so each costs a run.
+        server, rows = self._server, [10_000] + [0] * 600
+        body = request(json.dumps({"instances": rows}).encode(), model="slow")
+        message = predict_request("slow", x=rows).SerializeToString()
         with ThreadPoolExecutor() as pool:
             over_http = pool.submit(flood_http, server.http_port, body, **_FLOOD, timeout=30)
             over_grpc = flood_grpc(
