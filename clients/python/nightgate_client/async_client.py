@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 from nightgate_client.calls import Call, Calls
 from nightgate_client.errors import CallError
 from nightgate_client.http_transports import AsyncHttpTransport
-from nightgate_client.messages import Choice, Prediction, Signature, Target, VersionStatus
+from nightgate_client.messages import (
+    Choice,
+    Explanation,
+    Prediction,
+    Signature,
+    Target,
+    VersionStatus,
+)
 from nightgate_client.settings import Options, Settings
 
 if TYPE_CHECKING:
@@ -36,6 +43,16 @@ class AsyncClient:
         **choice: Unpack[Choice],
     ) -> Prediction:
         return await self._run(self._calls.predict(Target(model, **choice), data, timeout_seconds))
+
+    async def explain(
+        self,
+        model: str,
+        data: object,
+        *,
+        timeout_seconds: float | None = None,
+        **choice: Unpack[Choice],
+    ) -> list[Explanation]:
+        return await self._run(self._calls.explain(Target(model, **choice), data, timeout_seconds))
 
     async def stream(
         self,

@@ -3,6 +3,7 @@
 A call is a generator. It yields a `Step` to have a request sent, and gets the reply or the error.
 """
 
+import contextlib
 import itertools
 import random
 import time
@@ -16,6 +17,7 @@ from nightgate_client.inputs import spare_columns, to_tensors
 from nightgate_client.json_codec import JsonCodec
 from nightgate_client.messages import (
     Codec,
+    Explanation,
     Prediction,
     Reply,
     Request,
@@ -70,6 +72,18 @@ class Calls:
         else:
             signature = yield from self.signature(target, deadline)
         return (yield from self._predict(target, data, signature, deadline))
+
+    def explain(
+        self, target: Target, data: object, seconds: float | None
+    ) -> Call[list[Explanation]]:
+        if not isinstance(codec := self.codec, JsonCodec):
+            message = "Explanations are served over HTTP. Give the client the server's http:// URL."
+            raise CallError("UNIMPLEMENTED", message)
+        deadline = self._deadline(seconds)
+        inputs = to_tensors(data, (yield from self.signature(target, deadline)))
+        with _as_utf8():
+            request = codec.predict(target, inputs, "explain")
+        return codec.explanations((yield from self._send(request, deadline)))
 
     def one_by_one(
         self, target: Target, seconds: float | None
@@ -142,10 +156,8 @@ class Calls:
         return self._ask("sanity", Target(model))
 
     def request(self, target: Target, inputs: Tensors) -> Request:
-        try:
+        with _as_utf8():
             return self.codec.predict(target, inputs)
-        except (UnicodeError, TypeError) as error:
-            raise invalid(f"The text cannot be sent as UTF-8: {error}.") from None
 
     def _predict(
         self, target: Target, data: object, signature: Signature, deadline: float
@@ -203,6 +215,14 @@ class Calls:
 
     def _deadline(self, seconds: float | None) -> float:
         return time.monotonic() + (self.settings.timeout_seconds if seconds is None else seconds)
+
+
+@contextlib.contextmanager
+def _as_utf8() -> Iterator[None]:
+    try:
+        yield
+    except (UnicodeError, TypeError) as error:
+        raise invalid(f"The text cannot be sent as UTF-8: {error}.") from None
 
 
 def _specs(tensors: dict[str, Any]) -> dict[str, TensorSpec]:

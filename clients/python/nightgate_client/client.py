@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 from nightgate_client.calls import Call, Calls
 from nightgate_client.errors import CallError
 from nightgate_client.http_transports import HttpTransport
-from nightgate_client.messages import Choice, Prediction, Signature, Target, VersionStatus
+from nightgate_client.messages import (
+    Choice,
+    Explanation,
+    Prediction,
+    Signature,
+    Target,
+    VersionStatus,
+)
 from nightgate_client.settings import Options, Settings
 
 if TYPE_CHECKING:
@@ -45,6 +52,17 @@ class Client:
     ) -> Prediction:
         """`data` is a row or a list of rows, a dict of columns, an array or a data frame."""
         return self._run(self._calls.predict(Target(model, **choice), data, timeout_seconds))
+
+    def explain(
+        self,
+        model: str,
+        data: object,
+        *,
+        timeout_seconds: float | None = None,
+        **choice: Unpack[Choice],
+    ) -> list[Explanation]:
+        """Each row's prediction with the reasons for it. It takes what `predict` takes."""
+        return self._run(self._calls.explain(Target(model, **choice), data, timeout_seconds))
 
     def stream(
         self,

@@ -11,6 +11,7 @@ import orjson
 from nightgate_client.errors import CallError
 from nightgate_client.messages import (
     Array,
+    Explanation,
     Prediction,
     Reply,
     Request,
@@ -25,11 +26,11 @@ from nightgate_client.messages import (
 class JsonCodec:
     """The `Codec` for HTTP."""
 
-    def predict(self, target: Target, inputs: Tensors) -> Request:
+    def predict(self, target: Target, inputs: Tensors, method: str = "predict") -> Request:
         columns = {name: _column(array) for name, array in inputs.items()}
         body = {"signature_name": target.signature, "inputs": columns}
         content = orjson.dumps(body, _base64, orjson.OPT_SERIALIZE_NUMPY)
-        return Request(f"{_path(target)}:predict", content)
+        return Request(f"{_path(target)}:{method}", content)
 
     def prediction(self, reply: Reply, signature: Signature) -> Prediction:
         found = _parsed(reply).get("outputs")
@@ -41,6 +42,17 @@ class JsonCodec:
             name: _array(cells, signature.outputs.get(name)) for name, cells in found.items()
         }
         return Prediction(outputs, int(reply.version))
+
+    def explanations(self, reply: Reply) -> list[Explanation]:
+        found = _parsed(reply)
+        if "explanations" not in found or not reply.version.isdecimal():
+            raise CallError("UNKNOWN", "The reply lacks explanations or X-Model-Version.")
+        return [
+            Explanation(
+                answer, why["baseline"], why["contributions"], why.get("class"), int(reply.version)
+            )
+            for answer, why in zip(found["predictions"], found["explanations"], strict=True)
+        ]
 
     def ask(self, topic: str, target: Target) -> Request:
         return Request(_path(target) + ("" if topic == "status" else f"/{topic}"))

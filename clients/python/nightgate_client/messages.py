@@ -52,6 +52,19 @@ class Prediction:
         return [dict(zip(self.outputs, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
+class Explanation(NamedTuple):
+    """The reasons for one row. The baseline and the contributions add up to its prediction.
+
+    Each number is a list if the model has several labels.
+    """
+
+    prediction: Any  # As `:predict` gives it for this row.
+    baseline: Any
+    contributions: dict[str, Any]  # By column.
+    of_class: str | None  # For a classifier: the class whose probability the numbers add up to.
+    version: int
+
+
 class VersionStatus(NamedTuple):
     """The state of one version on the server."""
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from nightgate_core.data.rows import take
 from nightgate_core.publishing.assessment import Assessment, Reference, assess
 from nightgate_core.publishing.evidence import Evidence
+from nightgate_core.publishing.importance import column_importance
 from nightgate_core.runtime import probes
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.sketch import series, summarise
@@ -86,6 +87,7 @@ def publish(
         best=_best(result),
         split=evidence.split,
         sources=evidence.sources,
+        importance=column_importance(result.adapter, evidence.schema, evidence.columns),
         held_out_metrics=_storable(result.held_out_metrics if result.backtest_metrics else {}),
     )
     write_manifest(export, manifest)

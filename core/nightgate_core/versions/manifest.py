@@ -99,6 +99,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     sources: Sources | None = None
     # If `metrics` come from a backtest, these are the version's own on its held-out rows.
     held_out_metrics: dict[str, float | None] = {}
+    # The columns that move the predictions most, first. Their shares add up to 1.
+    importance: dict[str, float] = {}
 
     @property
     def digest(self) -> str:

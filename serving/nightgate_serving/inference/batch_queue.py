@@ -34,7 +34,14 @@ class BatchQueue:
     it. The two methods that take a call raise `StatusError` to refuse it.
     """
 
-    def __init__(self, source: Source, endpoint: Endpoint, shared: WorkerContext) -> None:
+    def __init__(
+        self,
+        source: Source,
+        endpoint: Endpoint,
+        shared: WorkerContext,
+        *,
+        runs_on_loop: bool = True,
+    ) -> None:
         self.source, self.endpoint = source, endpoint
         self.backlog = Backlog(source.model, endpoint.max_rows, shared)
         self._waiting, self._running = self.backlog.calls, self.backlog.running
@@ -42,7 +49,9 @@ class BatchQueue:
         self._loop = asyncio.get_running_loop()
         self._is_scheduled = self._is_behind = self._is_slow = False
         self._quick_bytes = 0  # Batches up to this size have been quick.
-        self._threads_only_until = -math.inf if endpoint.has_steady_cost else math.inf
+        self._threads_only_until = (
+            -math.inf if runs_on_loop and endpoint.has_steady_cost else math.inf
+        )
         self._turn_started = self._turn_seconds = 0.0
         self._lone_calls = self._answer_bytes = 0
 

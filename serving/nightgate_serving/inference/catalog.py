@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
@@ -12,6 +13,7 @@ from nightgate_core.runtime.libtensorflow import api
 from nightgate_serving.inference.batch_queue import BatchQueue
 from nightgate_serving.inference.call import Call, Source
 from nightgate_serving.inference.context import WorkerContext
+from nightgate_serving.inference.explaining import ExplainQueue
 from nightgate_serving.inference.servable import Servable
 from nightgate_serving.ipc.messages import Observation, Route, ServableStatus
 from nightgate_serving.monitoring.observer import Observer
@@ -57,6 +59,10 @@ class Served:
             source = Source(self.name, self.version, signature, observer, rows, ignored, runs)
             self.batch_queues[signature] = BatchQueue(source, endpoint, self._shared)
         return self.batch_queues[signature]
+
+    @cached_property
+    def explain_queue(self) -> ExplainQueue:
+        return ExplainQueue(self.name, self.version, self.servable.adapter, self._shared)
 
     def check_room(self, call: Call) -> None:
         """Refuses a call before it is decoded, if it would be refused whatever its signature."""

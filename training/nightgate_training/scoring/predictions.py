@@ -12,32 +12,41 @@ from nightgate_core.data.schema import CLASS_OUTPUT, PREDICTION_OUTPUT, Column, 
 from nightgate_core.data.tensors import Array, Tensors, as_text, is_float
 from nightgate_core.errors import InputError
 from nightgate_core.runtime.adapter import ModelAdapter
+from nightgate_core.runtime.explanations import Explainer, Explanations
 from nightgate_training.scoring.model_inputs import ModelInputs
 from nightgate_training.tables.source import shown
 
 _TASK_ROWS = 65_536
+_EXPLAINED_TASK_ROWS = 256  # Each takes as long as a thousand predictions.
 _MAX_THREADS = 8  # One thread reads, and cannot feed more.
 
 
 def score_table(
-    adapter: ModelAdapter, inputs: ModelInputs, keep: Sequence[str]
+    adapter: ModelAdapter,
+    inputs: ModelInputs,
+    keep: Sequence[str],
+    explainer: Explainer | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """In the table's order, with the `keep` columns first."""
+    """In the table's order, with the `keep` columns first and any reasons last."""
     kept = [Column(name, "category") for name in dict.fromkeys(map(inputs.table.require, keep))]
     # Another trainer's model may hold state, so its batches run in order.
     threads = min(usable_cpus(), _MAX_THREADS) if adapter.has_independent_rows else 1
 
     def score(frame: pl.DataFrame, beside: pl.DataFrame) -> pl.DataFrame:
-        answers = _answers(adapter, adapter.served_outputs(inputs.tensors(frame)))
+        rows = inputs.tensors(frame)
+        answers = _answers(adapter, outputs := adapter.served_outputs(rows))
+        if explainer:
+            answers |= _reasons(explainer.schema, explainer.explain(rows, outputs))
         if taken := [name for name in beside.columns if name in answers]:
             raise InputError(f"--keep {shown(taken[0])}: the output has a column of that name.")
         return pl.DataFrame(beside.to_dict() | answers)
 
+    size = _EXPLAINED_TASK_ROWS if explainer else _TASK_ROWS
     pending: deque[Future[pl.DataFrame]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for frame, beside in inputs.batches(kept):
-            for start in range(0, len(frame), _TASK_ROWS):
-                rows = slice(start, start + _TASK_ROWS)
+            for start in range(0, len(frame), size):
+                rows = slice(start, start + size)
                 pending.append(pool.submit(score, frame[rows], beside[rows]))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()
@@ -51,6 +60,18 @@ def answer_names(schema: Schema) -> list[str]:
     if len(schema.labels) == 1:
         return [PREDICTION_OUTPUT]
     return [f"{PREDICTION_OUTPUT}_{name}" for name in schema.labels]
+
+
+def reason_names(schema: Schema) -> list[str]:
+    ends = [f"_{label}" for label in schema.labels] if len(schema.labels) > 1 else [""]
+    starts = ["baseline", *(f"contribution_{column.name}" for column in schema.columns)]
+    return [start + end for end in ends for start in starts]
+
+
+def _reasons(schema: Schema, found: Explanations) -> dict[str, pl.Series]:
+    table = np.concatenate([found.baselines[:, None], found.contributions], axis=1)
+    columns = table.T.reshape(-1, len(table)).astype(np.float32)
+    return dict(zip(reason_names(schema), map(pl.Series, columns), strict=True))
 
 
 def _answers(adapter: ModelAdapter, outputs: Tensors) -> dict[str, pl.Series]:

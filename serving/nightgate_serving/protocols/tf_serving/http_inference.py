@@ -1,4 +1,4 @@
-"""Predict, classify and regress as JSON, from a request's body to the queue that will run it."""
+"""Predict, explain, classify and regress as JSON, from a request's body to its queue."""
 
 import contextlib
 import functools
@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nightgate_core.data.rows import row_count
+from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.tensors import Tensors
+from nightgate_core.errors import invalid
 from nightgate_core.runtime.feed import Feed
 from nightgate_serving.http.bodies import gunzip
 from nightgate_serving.http.heads import Head
@@ -91,7 +93,7 @@ class _QuickReaders:
 
 
 class HttpInference:
-    """Makes the handler for each path that names a model and one of the three methods."""
+    """Makes the handler for each path that names a model and one of the methods."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._settings = catalog, catalog.shared.settings
@@ -128,6 +130,15 @@ class HttpInference:
             served.check_room(call)
             decode = functools.partial(self._examples, call, served, method, head, body)
             self._decoders.start(call, decode, _GZIP_EFFORT if head.is_gzipped else EXAMPLE_EFFORT)
+
+        return Handler(handle, _headers(served))
+
+    def bind_explain(self, path: Parameters) -> Handler:
+        served = self._catalog.find(*chosen_version(path))
+
+        def handle(call: Call, head: Head, body: bytes) -> None:
+            decode = functools.partial(self._explain, call, served, head, body)
+            self._decoders.start(call, decode, _GZIP_EFFORT if head.is_gzipped else 1)
 
         return Handler(handle, _headers(served))
 
@@ -169,6 +180,15 @@ class HttpInference:
         queue.submit(call, Decoded(feed, _WRITERS[by_row], shape))
         if feed.rows:
             readers.learn(queue, shape, feed, by_row=by_row)
+
+    async def _explain(self, call: Call, served: Served, head: Head, body: bytes, run: Run) -> None:
+        queue = served.explain_queue
+        request = await run(parse_object, await run(self._unpacked, head, body))
+        if json_requests.signature_name(request) not in ("", DEFAULT_SIGNATURE):
+            raise invalid(f"Only the signature {DEFAULT_SIGNATURE!r} can be explained.")
+        inputs, _ = await run(json_requests.predict_inputs, request, queue.endpoint)
+        write = functools.partial(json_answers.explained, queue.explainer.columns)
+        queue.submit(call, inputs, write)
 
     async def _examples(
         self, call: Call, served: Served, method: Method, head: Head, body: bytes, run: Run

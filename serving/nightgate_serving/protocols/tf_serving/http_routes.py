@@ -1,4 +1,4 @@
-"""TensorFlow Serving's routes under /v1/, and the two that nightgate adds there."""
+"""TensorFlow Serving's routes under /v1/, and those that nightgate adds there."""
 
 import functools
 from typing import Any
@@ -19,7 +19,7 @@ _MODEL = (
 )
 _GET = rb"(?:GET|HEAD) "
 _NO_SUCH_ROUTE = (
-    "The routes are POST /v1/models/NAME:predict (or :classify, :regress), "
+    "The routes are POST /v1/models/NAME:predict (or :explain, :classify, :regress), "
     "GET /v1/models/NAME (or NAME/metadata, NAME/sanity) and GET /v1/models."
 )
 
@@ -27,6 +27,7 @@ _NO_SUCH_ROUTE = (
 def add_routes(routes: RouteTable, queries: Queries) -> None:
     inference = HttpInference(queries.catalog)
     routes.add(Route(rb"POST %b:predict/?" % _MODEL, "predict", inference.bind_predict))
+    routes.add(Route(rb"POST %b:explain/?" % _MODEL, "explain", inference.bind_explain))
     for method in ("classify", "regress"):
         bind = functools.partial(inference.bind_examples, method)
         routes.add(Route(rb"POST %b:%b/?" % (_MODEL, method.encode()), method, bind))

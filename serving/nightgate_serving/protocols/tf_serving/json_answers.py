@@ -10,6 +10,7 @@ import orjson
 from nightgate_core.data.rows import row_count, take
 from nightgate_core.data.tensors import Array, Tensors, is_float
 from nightgate_core.errors import invalid
+from nightgate_core.runtime.explanations import Explanations
 from nightgate_serving.protocols.tf_serving.messages import classifications, regressions
 
 _NON_FINITE = {"nan": b"NaN", "inf": b"Infinity", "-inf": b"-Infinity"}
@@ -147,3 +148,17 @@ def classified(examples: int, outputs: Tensors) -> bytes:
 
 def regressed(examples: int, outputs: Tensors) -> bytes:
     return b'{"results":%b}' % tensor("", regressions(outputs, examples))
+
+
+def explained(columns: list[str], outputs: Tensors, found: Explanations) -> bytes:
+    """What `by_row` gives, with each row's reasons. Several labels make each number a list."""
+    baselines, contributions = found.baselines, found.contributions
+    if baselines.shape[1] == 1:
+        baselines, contributions = baselines[..., 0], contributions[..., 0]
+    rows = [
+        {"baseline": baseline, "contributions": dict(zip(columns, shares, strict=True))}
+        for baseline, shares in zip(baselines.tolist(), contributions.tolist(), strict=True)
+    ]
+    if found.classes:
+        rows = [{"class": name} | row for name, row in zip(found.classes, rows, strict=True)]
+    return b'%b,"explanations":%b}' % (by_row(outputs)[:-1], orjson.dumps(rows))

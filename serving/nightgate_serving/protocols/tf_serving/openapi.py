@@ -34,6 +34,23 @@ _EXAMPLES = _object(
 )
 _ROWS = {"description": "One entry for each row: a value, or an object of named inputs."}
 _COLUMNS = {"description": "One tensor, or an object of named tensors."}
+_PREDICT = {
+    "oneOf": [
+        _object("instances", signature_name=_TEXT, instances=_list(_ROWS, minItems=1)),
+        _object("inputs", signature_name=_TEXT, inputs=_COLUMNS),
+    ]
+}
+_AMOUNT = {
+    "description": "A list if the model has several labels. Null if it is not finite.",
+    "type": ["number", "array", "null"],
+}
+_EXPLANATION = _object(
+    "baseline",
+    "contributions",
+    baseline=_AMOUNT,
+    contributions={"type": "object", "additionalProperties": _AMOUNT},
+    **{"class": _TEXT | {"description": "The class whose probability is explained."}},
+)
 _STATUS = _object(
     "version",
     "state",
@@ -46,18 +63,20 @@ _STATUS = _object(
 _CALLS: dict[str, tuple[str, Schema | None, Schema]] = {
     ":predict": (
         "Predict, from rows or from columns",
-        {
-            "oneOf": [
-                _object("instances", signature_name=_TEXT, instances=_list(_ROWS, minItems=1)),
-                _object("inputs", signature_name=_TEXT, inputs=_COLUMNS),
-            ]
-        },
+        _PREDICT,
         {
             "oneOf": [
                 _object("predictions", predictions=_list({})),
                 _object("outputs", outputs=_COLUMNS),
             ]
         },
+    ),
+    ":explain": (
+        "Predict, and give each column's contribution",
+        _PREDICT,
+        _object(
+            "predictions", "explanations", predictions=_list({}), explanations=_list(_EXPLANATION)
+        ),
     ),
     ":classify": (
         "Classify examples",
