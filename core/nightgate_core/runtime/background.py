@@ -52,4 +52,4 @@ def _texts(column: Column, distribution: Distribution, levels: Array, *, has_rar
     elif not distribution.categories:  # No value recurs, as with timestamps, so none is known.
         shares = {"": 1.0}
     below = np.cumsum(list(shares.values()))
-    return strings(list(shares))[below.searchsorted(levels * below[-1])]
+    return strings(list(shares)).take(np.asarray(below.searchsorted(levels * below[-1])))

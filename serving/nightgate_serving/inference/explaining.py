@@ -1,6 +1,5 @@
 """Queues the calls that ask one version for explanations, apart from those for predictions."""
 
-import array
 from collections.abc import Callable
 from time import monotonic
 
@@ -35,7 +34,7 @@ class ExplainQueue:
         self._is_by_name = inputs.keys() == set(self.explainer.columns)
         if not self._is_by_name and any(spec.dtype == DT_STRING for spec in inputs.values()):
             raise cannot_explain("its requests are not columns. Use `nightgate predict --explain`")
-        unread = memoryview(array.array("d", [0]))
+        unread = memoryview(bytearray(8)).cast("d")
         source = Source(model, version, "explain", None, unread, unread, unread)
         self.queue = BatchQueue(source, self.endpoint, shared, runs_on_loop=False)
         self._max_bytes = shared.settings.max_tensor_bytes
