@@ -13,6 +13,7 @@ COMMANDS = {
     "train": "train on a table, gate the export and publish it",
     "serve": "serve models over HTTP and gRPC",
     "predict": "score a file with the version that a server would pick",
+    "evaluate": "score a version on labelled rows, by segment or beside another",
     "check": "run the gate on any SavedModel",
     "publish": "gate another trainer's SavedModel and publish it",
     "convert": "write a table as tf.Example records",

@@ -56,6 +56,17 @@ class Labelled:
         weights = np.ones(len(labels)) if weights is None else weights / weights.mean()
         return Labelled(schema, table, labels, weights, in_time_order, groups)
 
+    def only(self, rows: Array) -> "Labelled":
+        groups = None if self.groups is None else self.groups[rows]
+        return Labelled.of(
+            self.schema,
+            self.table,
+            self.labels[rows],
+            self.weights[rows],
+            in_time_order=self.in_time_order,
+            groups=groups,
+        )
+
     @cached_property
     def _group_of_row(self) -> Array:
         if self.groups is None:
@@ -105,6 +116,12 @@ class Labelled:
             each = np.square((predictions - self.targets) / self.scales).mean(axis=1)
         weighted: Array = each * self.weights
         return weighted
+
+    def unscaled_losses(self, predictions: Array) -> Array:
+        """As `losses`, but in the label's own unit, so that other nights can be compared."""
+        if self.schema.classes:
+            return self.losses(predictions)
+        return np.asarray(np.square(predictions - self.targets).mean(axis=1) * self.weights)
 
     def agreement(self, predictions: Array) -> Array:
         return agreement(predictions, self.targets, by_rank=not self.schema.classes)

@@ -12,7 +12,7 @@ from nightgate_core.versions.manifest import Manifest
 from nightgate_core.versions.verdict import Finding, finding
 
 CHECK = "incumbent"
-_CLEAR_DEVIATIONS = 3  # An equally good candidate is this unlucky once in 700 nights.
+CLEAR_DEVIATIONS = 3  # An equally good candidate is this unlucky once in 700 nights.
 # A reference has probably learned these rows if its loss on them is this far below its own record.
 _SUSPECT_DEVIATIONS, _SUSPECT_SHARE = 2, 0.05
 # Two models predict much the same if they differ by under half of the predictions' own deviation.
@@ -27,9 +27,9 @@ def judge_against(
     loss, their_loss = float(ours.mean()), float(theirs.mean())
     lead = max(float(truth.constant_losses.mean()) - their_loss, 0.0)
     # Where the signal is weak, a share of the loss would be most of the lead over a constant.
-    margin = min(_margin(truth, their_loss, limits), 2 * limits.loss_margin * lead)
+    margin = min(allowed_rise(truth, their_loss, limits), 2 * limits.loss_margin * lead)
     noise = truth.error(ours - theirs)
-    limit = their_loss + margin + _CLEAR_DEVIATIONS * noise
+    limit = their_loss + margin + CLEAR_DEVIATIONS * noise
     if lead > their_loss:  # On a few rows, that allowance could swallow a strong model's lead.
         limit = min(limit, their_loss + margin + lead / 2 + noise)
     return finding(
@@ -42,7 +42,7 @@ def judge_against(
     )
 
 
-def _margin(truth: Labelled, loss: float, limits: Limits) -> float:
+def allowed_rise(truth: Labelled, loss: float, limits: Limits) -> float:
     """For a regression, `loss_margin` is a share of the error, and the loss is its square."""
     return limits.loss_margin * loss * (1 if truth.schema.classes else 2 + limits.loss_margin)
 
@@ -64,7 +64,7 @@ def recorded_correlation(reference: Manifest) -> float:
 
 def seems_to_have_learned(truth: Labelled, reference: Array, recorded: float) -> bool:
     """Whether a reference does far better on these rows than it did on its own held-out ones."""
-    losses = _unscaled_losses(truth, reference)
+    losses = truth.unscaled_losses(reference)
     gap = recorded - float(losses.mean())
     return gap > max(_SUSPECT_DEVIATIONS * truth.error(losses), _SUSPECT_SHARE * recorded)
 
@@ -75,10 +75,10 @@ def judge_against_record(
     """For a reference that has learned tonight's rows. Its own record can refuse, but not vouch."""
     unfair = f"{name} has probably learned the rows that are held out tonight"
     if recorded is not None:
-        losses = _unscaled_losses(truth, candidate)
+        losses = truth.unscaled_losses(candidate)
         # The two losses are from different rows, so each brings its own noise.
         noise = math.sqrt(2) * truth.error(losses)
-        limit = recorded + _margin(truth, recorded, limits) + _CLEAR_DEVIATIONS * noise
+        limit = recorded + allowed_rise(truth, recorded, limits) + CLEAR_DEVIATIONS * noise
         if (loss := float(losses.mean())) > limit:
             message = (
                 f"The held-out loss is {loss:.4g}, against {recorded:.4g} for {name} on its own "
@@ -86,12 +86,6 @@ def judge_against_record(
             )
             return Finding(CHECK, "refused", message, loss, limit)
     return Finding(CHECK, "unverified", f"The two could not be compared fairly, as {unfair}.")
-
-
-def _unscaled_losses(truth: Labelled, predictions: Array) -> Array:
-    if truth.schema.classes:
-        return truth.losses(predictions)
-    return np.asarray(np.square(predictions - truth.targets).mean(axis=1) * truth.weights)
 
 
 def explained_share(truth: Labelled, predictions: Array) -> float:

@@ -21,7 +21,13 @@ from nightgate_core.gate.meaning import judge_meaning
 from nightgate_core.gate.pairs import Pairs, ReplayContext
 from nightgate_core.gate.reference import recorded_correlation
 from nightgate_core.gate.roles import are_probabilities
-from nightgate_core.publishing.comparison import Comparison, compare, judge_table_by_incumbent
+from nightgate_core.gate.scores import all_metrics
+from nightgate_core.publishing.comparison import (
+    Comparison,
+    compare,
+    judge_parts,
+    judge_table_by_incumbent,
+)
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter, open_adapter
 from nightgate_core.runtime.scoring import main_output
@@ -131,7 +137,7 @@ def _assess_with_labels(
         message = "No rows could be held out, so it was judged on rows that it learned."
         result.findings.append(Finding("labels", "unverified", message))
     result.predictions = predictions
-    result.held_out_metrics = labelled.metrics(truth, predictions)
+    result.held_out_metrics = all_metrics(truth, predictions, evidence.threshold)
     _assess_backtest(result, evidence)
 
 
@@ -148,7 +154,7 @@ def _assess_backtest(result: Assessment, evidence: Evidence) -> None:
     if truth.minority_rows >= labelled.MIN_ROWS_OF_OTHER_CLASSES:
         predictions = backtest.predictions.astype(np.float64)
         result.findings.append(labelled.judge_backtest(truth, predictions, backtest.description))
-        result.backtest_metrics = labelled.metrics(truth, predictions)
+        result.backtest_metrics = all_metrics(truth, predictions, evidence.threshold)
 
 
 def _judge_served(
@@ -233,6 +239,8 @@ def _compare(
     # An earlier version that cannot be compared fairly leaves no doubt, as the incumbent does.
     if is_incumbent or found.is_fair:
         result.findings.append(found.finding)
+    if is_incumbent:
+        result.findings.extend(judge_parts(evidence, found, other.manifest, result.limits))
     if is_incumbent and (manifest := other.manifest):
         result.findings = judge_table_by_incumbent(evidence, found, manifest, result.findings)
         result.findings.extend(_judge_meaning(evidence, other, recorded_correlation(manifest)))

@@ -9,6 +9,7 @@ from nightgate_core.errors import NightgateError
 from nightgate_core.gate import reference
 from nightgate_core.gate.data import judge_labels_by_incumbent
 from nightgate_core.gate.leaks import judge_leaks
+from nightgate_core.gate.slices import judge_decisions, judge_slices, segments_of
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_core.runtime.kind import is_table_export
@@ -54,6 +55,29 @@ def compare(
             finding = reference.judge_against_record(truth, ours, recorded, name, limits)
     losses = (float(truth.losses(each).mean()) for each in (ours, theirs))
     return Comparison(name, ours, theirs, next(losses), next(losses), is_fair, finding)
+
+
+def judge_parts(
+    evidence: Evidence, found: Comparison, incumbent: Manifest | None, limits: Limits
+) -> list[Finding]:
+    """Compares the two on each slice and at the threshold, if the user named any."""
+    truth, models = evidence.truth, (found.candidate, found.reference)
+    assert truth
+    slices = {column: segments_of(cells) for column, cells in evidence.slices.items()}
+    findings = list(judge_slices(truth, *models, slices, found.name, limits))
+    if evidence.threshold:
+        findings.append(judge_decisions(truth, *models, evidence.threshold, found.name, limits))
+    recorded = _comparable_record(evidence, incumbent)
+    has_learned = recorded and reference.seems_to_have_learned(truth, found.reference, recorded)
+    if found.is_fair and not has_learned:
+        return findings
+    message = f"It trails {found.name} in {{}}, which may be because that has learned these rows."
+    return [
+        Finding(each.check, "unverified", message.format(repr(each.check)), each.value, each.limit)
+        if each.status == "refused"
+        else each
+        for each in findings
+    ]
 
 
 def _has_another_split(evidence: Evidence, manifest: Manifest | None) -> bool:

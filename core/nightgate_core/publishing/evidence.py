@@ -14,6 +14,7 @@ from nightgate_core.gate.periods import Periods
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.summaries import Distribution
 from nightgate_core.versions.manifest import Sources, SplitFacts, TableFacts
+from nightgate_core.versions.quality import Threshold
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Evidence:
     partial_columns: frozenset[str] = frozenset()  # The columns that some of the files lack.
     # Runs of neighbouring rows from all over the table, which show how much days usually differ.
     runs: Tensors | None = None
+    slices: Tensors = field(default_factory=dict)  # The held-out rows' cells in each `--slice`.
+    threshold: Threshold | None = None
 
     @cached_property
     def facts(self) -> TableFacts:

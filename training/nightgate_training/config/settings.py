@@ -20,6 +20,7 @@ Positive = Annotated[float, Meta(gt=0)]
 Seconds = Annotated[float, Meta(ge=0)]
 Factor = Annotated[float, Meta(gt=0, le=1)]
 Decay = Annotated[float, Meta(ge=0, lt=1)]
+Probability = Annotated[float, Meta(gt=0, lt=1)]
 Name = Annotated[str, Meta(min_length=1)]
 Task = Literal["classification", "regression"]
 Strategy = Literal["allreduce", "ps"]
@@ -32,7 +33,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])")
 # Lists whose items are joined by commas in one flag. For the others, the flag is repeated.
 COMMA_LISTS = ("hidden_units", "column_names", "notify")
-_LISTS = ("data", "eval_data", "label", "ignore", "missing", *COMMA_LISTS)
+_LISTS = ("data", "eval_data", "label", "ignore", "missing", "slice", *COMMA_LISTS)
 
 
 # The sections of `train --help`.
@@ -67,6 +68,15 @@ class Learning(Struct, frozen=True, kw_only=True):
         str | None, _flag(TABLE, "AGE", "labels younger than this, such as 7d, are not yet final")
     ] = None
     weight_column: Annotated[Name | None, _flag(TABLE, "COL", "weights each row")] = None
+    slice: Annotated[
+        tuple[Name, ...], _flag(TABLE, "COL", "refuse a model that is worse on any of its segments")
+    ] = ()
+    threshold: Annotated[
+        Probability | None, _flag(TABLE, "P", "the probability from which callers act")
+    ] = None
+    positive: Annotated[
+        Name | None, _flag(TABLE, "CLASS", "the class that the threshold is for (default: second)")
+    ] = None
     window: Annotated[
         Count | str | None, _flag(NIGHTLY, "N|AGE", "only the last N files, or such as 30d")
     ] = None
@@ -252,6 +262,8 @@ def _check_learning(learning: Learning) -> None:
         seconds_in(learning.window, "Besides a number of files, --window")
     if learning.label_delay is not None and plain_delay(learning.label_delay) is None:
         seconds_in(learning.label_delay, "--label-delay")
+    if learning.positive and not learning.threshold:
+        raise InputError("--positive needs --threshold.")
     if learning.group_column and learning.independent_rows:
         raise InputError("Give --group-column or --independent-rows, not both.")
     if len(learning.label) > 1 and learning.task == "classification":

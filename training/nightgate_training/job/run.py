@@ -202,6 +202,7 @@ class _Run:
             "data_fingerprint": data,
             "training_rows": plan.spool.training_rows,
             "inheritance": prepared.inheritance,
+            "tracking": prepared.tracking,
         }
         with self._store.reserve() as attempt:
             self._workspace.export.rename(attempt.export)

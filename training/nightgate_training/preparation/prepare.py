@@ -16,8 +16,10 @@ import numpy as np
 
 from nightgate_core.data.tensors import Array
 from nightgate_core.gate.leaks import revealing_columns
+from nightgate_core.gate.scores import choose_threshold
 from nightgate_core.publishing.evidence import Backtest, Evidence
 from nightgate_core.versions.manifest import SplitFacts
+from nightgate_core.versions.quality import Tracking
 from nightgate_training.config.settings import Learning, plain_delay
 from nightgate_training.features.encoding import Features
 from nightgate_training.preparation import table_evidence
@@ -58,6 +60,7 @@ class Prepared:
     inheritance: Inheritance
     # Whether the incumbent has learned rows that are held out tonight.
     has_new_split: bool
+    tracking: Tracking
 
 
 def prepare(
@@ -182,6 +185,7 @@ class _Preparation:
             parts = dataclasses.replace(parts, validation=parts.gate)
 
         labels = Labels(scan, sample, incumbent.schema)
+        tracking = self._tracking(labels)
         missing_words = (*MISSING_SPELLINGS, *self._table.options.missing)
         encoder = Encoder(scan, sample, split, labels, self._learning, missing_words)
         if incumbent.features and not self._has_new_split:
@@ -222,9 +226,19 @@ class _Preparation:
             encoder.features,
             spool,
             backtest_spool,
-            dataclasses.replace(evidence, is_learned=is_learned),
+            dataclasses.replace(evidence, is_learned=is_learned, threshold=tracking.threshold),
             inheritance,
             self._has_new_split,
+            tracking,
+        )
+
+    def _tracking(self, labels: Labels) -> Tracking:
+        learning, roles, threshold = self._learning, self._scan.roles, None
+        if learning.threshold:
+            threshold = choose_threshold(labels.schema, learning.threshold, learning.positive)
+        id_column = learning.id_column and self._table.require(learning.id_column)
+        return Tracking(
+            id_column, roles.weight.name if roles.weight else None, roles.slices, threshold
         )
 
     def _evidence(self, labels: Labels, gate: Array, shares: dict[str, float]) -> Evidence:
@@ -251,6 +265,7 @@ class _Preparation:
             ),
             partial_columns=frozenset(self._partial),
             runs=table_evidence.gather_runs(scan, self._sample),
+            slices=scan.slices(gate),
         )
 
     def _weights(self, records: Array) -> Array | None:

@@ -34,6 +34,7 @@ class Roles:
     is_grouped: bool  # Whether the keys name a group of rows, such as a customer.
     left_out: tuple[str, ...]
     notes: tuple[str, ...]
+    slices: tuple[str, ...]  # Inputs or other columns, on whose segments the gate judges.
 
     @property
     def is_classification(self) -> bool:
@@ -43,7 +44,8 @@ class Roles:
     def columns(self) -> list[Column]:
         """Every column to read, each once."""
         hashed = (Column(name, "category") for name in self.identifiers)
-        every = (*self.inputs, *self.labels, self.time, self.weight, *hashed)
+        sliced = (Column(name, "category") for name in self.slices)  # Unless they are inputs.
+        every = (*sliced, *self.inputs, *self.labels, self.time, self.weight, *hashed)
         return list({column.name: column for column in every if column}.values())
 
     def grouped_by(self, keys: Sequence[str], names_group: Collection[str]) -> "Roles":
@@ -133,7 +135,21 @@ def assign_roles(table: Table, learning: Learning, incumbent: Incumbent) -> Role
         # A column that is only empty tonight is not remembered, so it returns when it has values.
         tuple(name for name in unused if name not in ignored and len(heads[name])),
         tuple(notes),
+        _slices(table, learning, by_name, (*label_names, time_name, weight_name)),
     )
+
+
+def _slices(
+    table: Table, learning: Learning, inputs: dict[str, Column], special: Collection[str | None]
+) -> tuple[str, ...]:
+    names = dict.fromkeys(map(table.require, learning.slice))
+    for name in names:
+        if inputs[name].width if name in inputs else name in special:
+            raise InputError(
+                f"--slice cannot be {name!r}. It takes a column of single values, and not the "
+                "label, the weight, or a time that is no input."
+            )
+    return tuple(inputs[name].name if name in inputs else name for name in names)
 
 
 def _keys(

@@ -36,6 +36,9 @@ class Scan:
         self.dropped: Counter[str] = Counter()
         self._fields = {column.name: f"input {i}" for i, column in enumerate(roles.inputs)}
         self._fields |= {name: f"identifier {i}" for i, name in enumerate(roles.identifiers)}
+        others = [name for name in roles.slices if name not in {c.name for c in roles.inputs}]
+        self._slice_fields = {name: f"slice {i}" for i, name in enumerate(others)}
+        self._sliced_inputs = [column for column in roles.inputs if column.name in roles.slices]
         self.record = np.dtype(
             [
                 ("key", np.uint64),
@@ -43,6 +46,7 @@ class Scan:
                 *((self._fields[name], np.uint64) for name in roles.identifiers),
                 ("time", np.float64),
                 *((self._fields[c.name], np.float32, (_width(c),)) for c in roles.inputs),
+                *((name, np.uint32) for name in self._slice_fields.values()),
                 ("labels", np.float32, (len(roles.labels),)),
                 ("weight", np.float32),
             ]
@@ -79,7 +83,7 @@ class Scan:
         adopted = np.zeros(len(records), self.record)
         for column in self.roles.inputs:
             adopted[self._fields[column.name]] = other.cells(records, column)
-        for name in ("key", "row", "time", "labels", "weight"):
+        for name in ("key", "row", "time", "labels", "weight", *self._slice_fields.values()):
             adopted[name] = records[name]
         return adopted
 
@@ -96,17 +100,22 @@ class Scan:
 
     def tensors(self, records: Array) -> Tensors:
         """The inputs as a caller would send them."""
-        tensors = {}
-        for column in self.roles.inputs:
-            cells = self.cells(records, column)
-            if column.kind == "category":
-                values = strings(self.codes[column.name].names)[cells[:, 0].astype(np.int64)]
-            elif column.kind == "date":
-                values = _spelled_dates(cells)
-            else:
-                values = np.ascontiguousarray(cells if column.width else cells[:, 0])
-            tensors[column.name] = values
-        return tensors
+        return {column.name: self._tensor(records, column) for column in self.roles.inputs}
+
+    def slices(self, records: Array) -> Tensors:
+        """The cells of each `--slice` column, whether or not it is an input."""
+        return {column.name: self._tensor(records, column) for column in self._sliced_inputs} | {
+            name: strings(self.codes[name].names)[records[field]]
+            for name, field in self._slice_fields.items()
+        }
+
+    def _tensor(self, records: Array, column: Column) -> Array:
+        cells = self.cells(records, column)
+        if column.kind == "category":
+            return strings(self.codes[column.name].names)[cells[:, 0].astype(np.int64)]
+        if column.kind == "date":
+            return _spelled_dates(cells)
+        return np.ascontiguousarray(cells if column.width else cells[:, 0])
 
     def _usable(self, frame: pl.DataFrame, span: TimeRange) -> pl.DataFrame:
         def keep(wanted: pl.Series, reason: str) -> pl.DataFrame:
@@ -144,6 +153,8 @@ class Scan:
         for name in roles.identifiers:
             records[self._fields[name]] = hash_texts(frame[name])
             hashes[name] = records[self._fields[name]][:, None]
+        for name, field in self._slice_fields.items():
+            records[field] = self.codes[name].encode(frame[name])[0]
         if roles.keys != names:
             keys = _combined([hashes[name] for name in roles.keys])
             # Rows that lack a key have nothing in common, so each is placed by its own inputs.

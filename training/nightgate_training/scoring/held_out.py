@@ -71,16 +71,12 @@ def read_evidence(
         task = "classification" if is_class and len(names) == 1 else "regression"
     if task == "regression":
         classes: tuple[str, ...] = ()
-        labels = answers.to_numpy()
-        usable = ~np.isnan(labels).any(axis=1)
     elif len(names) > 1:
         raise InputError("Classification takes one --label.")
     else:
         classes = tuple(labelling.classes or (known.classes if known else ()))
-        text = cells.as_text(answers[:, 0], [w for w in MISSING_SPELLINGS if w not in classes])
-        classes = classes or tuple(_classes(text, width))
-        labels = _class_indices(text, classes)
-        usable = labels >= 0
+        classes = classes or tuple(_classes(cells.as_text(answers[:, 0], MISSING_SPELLINGS), width))
+    labels, usable = read_labels(answers, classes, "Give the table's spellings with --classes.")
     if not usable.any():
         raise InputError(f"No row has a value for {listed(names)}.")
     if left_out := int((~usable).sum()):
@@ -89,6 +85,16 @@ def read_evidence(
     facts = _facts(round(rows * usable.mean()), labels, len(classes))
     evidence = Evidence(schema, facts, take(columns, usable), labels, spellings=spellings)
     return evidence, notes
+
+
+def read_labels(answers: pl.DataFrame, classes: Sequence[str], advice: str) -> tuple[Array, Array]:
+    """Class indices or numbers, and which rows have one. `advice` is for unknown classes."""
+    if not classes:
+        numbers = answers.to_numpy()
+        return numbers, ~np.isnan(numbers).any(axis=1)
+    text = cells.as_text(answers[:, 0], [w for w in MISSING_SPELLINGS if w not in classes])
+    indices = _class_indices(text, classes, advice)
+    return indices, indices >= 0
 
 
 def _sample(inputs: ModelInputs, labels: list[Column]) -> tuple[pl.DataFrame, pl.DataFrame, int]:
@@ -125,7 +131,7 @@ def _classes(text: pl.Series, width: int) -> list[str]:
     return sorted(found, key=float) if is_numeric else found
 
 
-def _class_indices(text: pl.Series, classes: Sequence[str]) -> Array:
+def _class_indices(text: pl.Series, classes: Sequence[str], advice: str) -> Array:
     """-1 where the label is missing or unknown."""
     if len(set(classes)) < max(len(classes), 2):
         raise InputError("--classes needs two or more different names.")
@@ -137,7 +143,7 @@ def _class_indices(text: pl.Series, classes: Sequence[str]) -> Array:
     if len(unknown) > MAX_UNKNOWN_CLASS_SHARE * len(text):
         raise InputError(
             f"{shown(text.name)} holds {shown(unknown[0])}, which is not one of the model's "
-            f"classes: {listed(classes, 10)}. Give the table's spellings with --classes."
+            f"classes: {listed(classes, 10)}. {advice}"
         )
     return indices.to_numpy()
 

@@ -1,0 +1,58 @@
+"""How good a model has been: the figures that commands print, and that the store keeps.
+
+`gate/scores.py` works them out. Every `margin` is half the width of a 95% confidence interval.
+"""
+
+import contextlib
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from nightgate_core.versions.manifest import Manifest
+
+FORMAT = 1
+
+Metrics = dict[str, float | None]  # None where the rows cannot give one, as AUC on one class.
+
+
+class Threshold(Struct, frozen=True):
+    """Callers decide for the class `positive` when its probability is at least this."""
+
+    probability: float
+    positive: str
+
+
+class Tracking(Struct, frozen=True):
+    """What `train` was told about how to measure a version. Names are as the table spells them."""
+
+    id_column: str | None = None
+    weight_column: str | None = None
+    slices: tuple[str, ...] = ()
+    threshold: Threshold | None = None
+
+    @staticmethod
+    def of(manifest: Manifest | None) -> "Tracking":
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(manifest and manifest.training.get("tracking"), Tracking)
+        return Tracking()
+
+
+class Score(Struct, frozen=True, kw_only=True):
+    """How well some predictions match their labels."""
+
+    rows: int
+    metrics: Metrics
+    metric: Literal["log_loss", "rmse"]  # The one of `metrics` that is judged. Lower is better.
+    margin: float | None  # Of that metric.
+
+
+class Difference(Struct, frozen=True, kw_only=True):
+    """Two versions on the same rows, so that the luck of the rows cancels."""
+
+    rows: int
+    metric: Literal["log_loss", "rmse"]
+    candidate: float
+    incumbent: float
+    margin: float | None  # Of `candidate - incumbent`.
+    change: Literal["better", "worse", "no_change"]
