@@ -18,7 +18,8 @@ from nightgate_serving.inference.call import Call
 from nightgate_serving.statuses import HttpError, http_status, message_of, too_large
 
 _EXTRA_HEADERS = {
-    401: b'WWW-Authenticate: Basic realm="nightgate", Bearer\r\n',
+    # Chromium reads one challenge from each header, and asks for no password if they are joined.
+    401: b'WWW-Authenticate: Basic realm="nightgate"\r\nWWW-Authenticate: Bearer\r\n',
     503: b"Retry-After: 1\r\n",
 }
 _MAX_READ_AHEAD_BYTES = 64 << 10

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from nightgate_core.gate.drift import Drift
 from nightgate_core.statistics.summaries import Summary
+from nightgate_core.versions.decisions import Action
 from nightgate_core.versions.history import VersionStatus
 from nightgate_core.versions.limits import Role
 from nightgate_core.versions.records import LastRun
@@ -32,7 +33,17 @@ class VersionReport(Struct, frozen=True):
     reason: str
     findings: tuple[Finding, ...]
     metrics: dict[str, float | None]  # On held-out rows, if the version has a manifest.
-    since: float
+    since: float  # The time of the decision that stands, or else that of the version.
+
+
+class DecisionReport(Struct, frozen=True):
+    """Something that a person or a server decided about a version."""
+
+    action: Action
+    version: int
+    person: str | None  # None if a server decided.
+    reason: str
+    time: float
 
 
 class OutputReport(Struct, frozen=True):
@@ -48,6 +59,9 @@ class Histogram(Struct, frozen=True):
     edges: list[float]
     live: list[float]
     reference: list[float]
+    rows: int  # The recent distinct rows that `live` and `median` are of.
+    median: float | None
+    reference_median: float | None
 
 
 class DriftReport(Struct, frozen=True):
@@ -72,18 +86,25 @@ class ModelReport(Struct, frozen=True, kw_only=True):
     """The answer to `GET /v1/models/NAME/sanity`."""
 
     model: str
+    base: str  # As the server sees it.
     sanity: str
     live_version: int | None
     live_since: float | None
     age_seconds: float | None
     pinned_version: int | None
     storage: Literal["ok", "degraded"]
+    storage_fault: str | None  # Why no version can be read from `base`.
     alerts: list[Alert]
     load: Load
+    last_failure: (
+        str | None
+    )  # The cause of the latest failed request, if it was in the last minute.
     outputs: dict[str, OutputReport]
     roles: dict[str, Role]  # By output, once there has been traffic.
     histograms: dict[str, Histogram]
     drift: DriftReport
+    importance: dict[str, float]  # The live version's columns, with the most important first.
     versions: list[VersionReport]
+    decisions: list[DecisionReport]  # The latest first, without the servers' routine acceptances.
     last_run: LastRun | None  # Of the trainer.
     example_row: dict[str, Any] | None  # Made up, column by column.

@@ -24,16 +24,14 @@ class Announcer:
 
     def __init__(self, name: str, base: Path, versions: ModelVersions, notifier: Notifier) -> None:
         self.alerts = Alerts(name, notifier)
-        self.since: dict[int, float] = {}  # When each version came to stand as it does.
         self._name, self._base, self._versions, self._notifier = name, base, versions, notifier
         self._told: dict[int, VersionStatus] = {}
         self._told_skipped: frozenset[str] = frozenset()
 
     def review(self) -> None:
         versions = self._versions
-        for by_number in (self._told, self.since):
-            for number in by_number.keys() - versions.states.keys():
-                del by_number[number]
+        for number in self._told.keys() - versions.states.keys():
+            del self._told[number]
         for state in versions.states.values():
             if state.fault or state.number not in versions.choice.pending:
                 self._tell_verdict(state.number)
@@ -62,7 +60,6 @@ class Announcer:
         was, self._told[number] = self._told.get(number), found.status
         if found.status == was:
             return
-        self.since[number] = time.time()
         subject, details = (
             f"{self._name}: version {number}",
             {"model": self._name, "version": number},

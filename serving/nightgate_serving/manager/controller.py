@@ -144,7 +144,7 @@ class ModelController:
     def report(self, load: Load) -> ModelReport:
         monitor = self.watch.monitor if self.watch else None
         parts = (self.versions, self.poller.view, self.announcer, self.statuses)
-        return model_report(self.name, *parts, monitor, load)
+        return model_report(self.config, *parts, monitor, load, self.failures.cause)
 
     def observe(self, seen: Observation) -> None:
         if seen.error and (live := self.versions.live):

@@ -7,8 +7,15 @@ from nightgate_core.runtime.kind import is_table_export
 from nightgate_core.versions.completeness import Incomplete
 from nightgate_core.versions.history import BLOCKED, judgement_of_fault
 from nightgate_core.versions.records import ServerRecord
+from nightgate_serving.config.models import ModelConfig
 from nightgate_serving.ipc.messages import ServableStatus
-from nightgate_serving.ipc.report import DriftReport, Load, ModelReport, VersionReport
+from nightgate_serving.ipc.report import (
+    DecisionReport,
+    DriftReport,
+    Load,
+    ModelReport,
+    VersionReport,
+)
 from nightgate_serving.manager.announcer import Announcer
 from nightgate_serving.manager.model_versions import ModelVersions
 from nightgate_serving.manager.poller import StoreView
@@ -16,6 +23,7 @@ from nightgate_serving.monitoring.monitor import Monitor
 
 _REPORTED_VERSIONS = 100
 _REMEMBERED_VERSIONS = 1000
+_REPORTED_DECISIONS = 30
 
 
 class ServableStatuses:
@@ -78,32 +86,40 @@ def server_record(address: str, versions: ModelVersions) -> ServerRecord:
 
 
 def model_report(
-    name: str,
+    config: ModelConfig,
     versions: ModelVersions,
     view: StoreView,
     announcer: Announcer,
     statuses: ServableStatuses,
     monitor: Monitor | None,
     load: Load,
+    last_failure: str,
 ) -> ModelReport:
     """It changes nothing, so that looking at a model can raise no alert."""
     live, alerts = versions.live, list(announcer.alerts)
     is_degraded = view.scan_fault or view.read_fault or any(a.kind == "storage" for a in alerts)
+    base = str(config.base.absolute())
+    emptiness = None if view.listed else f"{base} has no versions: it is empty, or it is missing."
     return ModelReport(
-        model=name,
+        model=config.name,
+        base=base,
         sanity=versions.mode,
         live_version=versions.choice.live,
         live_since=monitor.since if monitor else None,
         age_seconds=max(time.time() - live.snapshot.stored.created, 0.0) if live else None,
         pinned_version=versions.situation().pinned,
         storage="degraded" if is_degraded else "ok",
+        storage_fault=view.scan_fault or view.read_fault or emptiness,
         alerts=alerts,
         load=load,
+        last_failure=(last_failure or None) if load.failures_per_second else None,
         outputs=monitor.outputs() if monitor else {},
         roles=monitor.roles(view.limits) if monitor else {},
         histograms=monitor.histograms() if monitor else {},
         drift=monitor.drift if monitor else DriftReport("too_little_data", 0, {}, {}),
-        versions=_version_reports(versions, view, announcer, statuses),
+        importance=live.manifest.importance if live and live.manifest else {},
+        versions=_version_reports(versions, view, statuses),
+        decisions=_decision_reports(versions),
         last_run=view.last_run,
         example_row=(
             {column: cells[0] for column, cells in live.manifest.probes.inputs.items()}
@@ -114,7 +130,7 @@ def model_report(
 
 
 def _version_reports(
-    versions: ModelVersions, view: StoreView, announcer: Announcer, statuses: ServableStatuses
+    versions: ModelVersions, view: StoreView, statuses: ServableStatuses
 ) -> list[VersionReport]:
     """The versions that are in the store or are served, and the exports that were refused."""
     known = view.history | {number: state.stored for number, state in versions.states.items()}
@@ -124,7 +140,15 @@ def _version_reports(
         stored = known[number]
         if number in present or not stored.is_published:
             found, status = versions.judgement(stored), statuses.by_number.get(number)
-            since = announcer.since.get(number, stored.created) if status else stored.created
+            since = decided.time if (decided := versions.decision_on(stored)) else stored.created
             details = (found.status, found.reason, found.findings, stored.metrics, since)
             reports.append(VersionReport(number, status.state if status else "END", *details))
     return reports
+
+
+def _decision_reports(versions: ModelVersions) -> list[DecisionReport]:
+    notable = [each for each in versions.situation().decisions if each.action != "accepted"]
+    return [
+        DecisionReport(each.action, each.version, each.person, each.reason, each.time)
+        for each in reversed(notable[-_REPORTED_DECISIONS:])
+    ]

@@ -16,14 +16,14 @@ class FailureWatch:
 
     def __init__(self) -> None:
         self.is_active = False
-        self._cause, self._usual_share = "", 0.0
+        self.cause, self._usual_share = "", 0.0
 
     def note(self, error: StatusError, inputs: Collection[str]) -> None:
         """The error's own text may quote a caller's value, so only the inputs it names are kept."""
         named = [repr(name) for name in inputs if repr(name) in error.message]
-        self._cause = f"The latest failed with {error.code.name}"
+        self.cause = f"The latest failed with {error.code.name}"
         if named:
-            self._cause += f", because of input {', '.join(named[:_MAX_NAMED_INPUTS])}"
+            self.cause += f", because of input {', '.join(named[:_MAX_NAMED_INPUTS])}"
         self.is_active = True
 
     def review(self, load: Load, alerts: Alerts) -> None:
@@ -31,7 +31,7 @@ class FailureWatch:
         is_failing = share >= _FAILING_SHARE and load.failures_per_second >= _MIN_FAILURES_A_SECOND
         message = (
             f"{share:.0%} of the last minute's requests failed, where usually "
-            f"{self._usual_share:.0%} do. {self._cause}. The answer to each says why."
+            f"{self._usual_share:.0%} do. {self.cause}. The answer to each says why."
         )
         alerts.update("requests", message if is_failing else None)
         if not is_failing and share < _FAILING_SHARE:

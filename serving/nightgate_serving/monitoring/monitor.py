@@ -188,4 +188,11 @@ def _histogram(reference: Distribution | None, values: Array) -> Histogram | Non
     if reference and reference.edges:
         below = np.interp(edges[1:-1], reference.edges, reference.below, left=0)
         usual = np.diff(below, prepend=0, append=reference.below[-1])
-    return Histogram(edges.tolist(), live.round(4).tolist(), usual.round(4).tolist())
+    return Histogram(
+        edges.tolist(),
+        live.round(4).tolist(),
+        usual.round(4).tolist(),
+        len(values),
+        float(np.median(values)) if len(values) else None,
+        reference.quantile(0.5) if reference and reference.edges else None,
+    )
