@@ -104,3 +104,11 @@ def test_another_unit_is_named_in_a_column_whose_rare_spikes_cover_it(random):
     prices = np.abs(weather(random, 60))
     prices[::1000] *= 500
     assert drifted(prices, 100 * np.abs(weather(random, 1, 600))) == "scale"
+
+
+def test_a_column_that_jumps_at_its_ninetieth_percentile_is_in_no_other_unit(random):
+    def chances(rows):
+        return np.where(random.random(rows) < 0.1, 1.0, 1e-4) * random.uniform(0.9, 1, rows)
+
+    for _ in range(20):
+        assert not drifted(chances(1000), chances(500), knows_variation=False)

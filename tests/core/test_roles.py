@@ -15,11 +15,16 @@ X = RANDOM.normal(size=(400, 12))
 WEIGHTS, OTHER = RANDOM.normal(size=(2, 12, 10))
 LOGITS, RETRAINED, UNRELATED = X @ WEIGHTS, X @ (WEIGHTS + 0.1 * OTHER), X @ OTHER
 SWAPPED = RETRAINED[:, [1, 0, *range(2, 10)]]
+FORECASTS = 100 + 20 * X[:, :1] + LOGITS[:, :7] / 4
 RANKED = np.argsort(-LOGITS)[:, :5]
 
 
 def softmax(logits):
     return np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True)
+
+
+def masked(logits):
+    return np.where(np.arange(10) == 0, -np.inf, logits)
 
 
 def sigmoid(logits):
@@ -35,6 +40,9 @@ def sigmoid(logits):
         ("startLogits", LOGITS, "logits"),
         ("score", LOGITS[:, :1], "logits"),
         ("y", 100 + LOGITS[:, 0], "quantity"),
+        ("credit_score", 600 + 30 * LOGITS[:, 0], "quantity"),
+        ("z_mean", LOGITS, "embedding"),
+        ("values", -np.sort(-LOGITS), "scores"),
         ("price", sigmoid(LOGITS[:, 0]), "quantity"),
         ("output_0", LOGITS, "embedding"),
         ("pooled_output", sigmoid(LOGITS), "embedding"),
@@ -94,6 +102,9 @@ def test_confidence_embeddings_and_ids_may_change(name, ours, theirs):
         ("tags", SWAPPED.argmax(1).reshape(100, 4), LOGITS.argmax(1).reshape(100, 4), "order"),
         ("y", 100 * RETRAINED[:, 0], LOGITS[:, 0], "scale"),
         ("logits", UNRELATED, LOGITS, "relation"),
+        ("output_0", RETRAINED[:, 1::-1], LOGITS[:, :2], "relation"),
+        ("output_0", 100 * FORECASTS, FORECASTS, "scale"),
+        ("logits", masked(np.roll(RETRAINED, 1, 1)), masked(LOGITS), "order"),
     ],
 )
 def test_gross_disagreement_refuses_only_what_no_labels_vouch_for(name, ours, theirs, check):
@@ -117,6 +128,30 @@ def test_one_top_k_for_everyone_is_a_collapse_however_k_varies():
         for row, k in zip(RANKED, RANDOM.integers(2, 6, len(RANKED)), strict=True)
     ]
     assert "is the same for 100%" in verdict(join_pairs(requests), vouched=True).reason
+
+
+def test_answers_whose_length_the_model_chooses_are_compared_as_far_as_both_go():
+    def requests(ours, theirs):
+        return join_pairs([Pairs({"y": ours()}, {"y": theirs()}) for _ in range(60)])
+
+    def tokens(shortest):
+        return lambda: RANDOM.integers(0, 999, (1, RANDOM.integers(shortest, 20)))
+
+    assert verdict(requests(tokens(9), tokens(3))).status == "passed"
+    boxes = requests(
+        lambda: np.zeros((1, 1, 4)), lambda: RANDOM.random((1, RANDOM.integers(2, 9), 4))
+    )
+    assert verdict(boxes).refused
+
+
+def test_one_label_for_every_row_is_refused_unless_the_probabilities_explain_it():
+    def is_refused(ours, labels, theirs):
+        their_outputs = {"p": sigmoid(theirs), "label": (theirs > 0).astype(int)}
+        return verdict(Pairs({"p": sigmoid(ours), "label": labels}, their_outputs)).refused
+
+    logits, zeros = LOGITS[:, 0] / LOGITS[:, 0].std() / 2, np.zeros(400, int)
+    assert is_refused(logits, zeros, logits)
+    assert not is_refused(logits - 2, zeros, logits)
 
 
 def period(ours, theirs):

@@ -1,13 +1,15 @@
 """After the switch: each alarm both fires and stays quiet."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from nightgate_core.gate.pairs import Pairs, ReplayContext
+from nightgate_core.gate.replay import judge_replay, waived_by_promotion
 from nightgate_core.gate.rollback import RollbackJudge
-from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.limits import Bounds, Limits
 
 
 @pytest.fixture
@@ -101,6 +103,39 @@ def test_rows_far_off_convict_only_an_unvouched_version_and_not_in_one_burst(ran
 
 def test_unknown_users_may_share_an_average_answer(random):
     assert not rolls_back(healthy(random, 500), faulty(random, 101.0, 1, 5000))
+
+
+def test_unknown_users_may_come_first_or_outnumber_the_rest(random):
+    def unknown(rows, answer=101.0):
+        return np.full(rows, answer), healthy(random, rows)[1]
+
+    def is_refused(*batches):
+        return any(verdict.refused for verdict in judged(batches, vouched=True))
+
+    assert not is_refused(unknown(25), healthy(random, 250), unknown(1000), unknown(1000))
+    assert is_refused(unknown(250), unknown(250))
+    assert is_refused(unknown(25, 0.0))
+
+
+def test_what_passed_before_a_restart_stays_passed(random):
+    odd = [(200 - ours, theirs) for ours, theirs in (healthy(random, 250) for _ in range(4))]
+    assert any(verdict.refused for verdict in judged(odd))
+    assert not any(v.refused for v in judged(odd, passed_before=frozenset({"relation"})))
+
+
+def test_a_failed_request_and_its_retry_do_not_convict_a_version_with_no_other_traffic():
+    statuses = [verdict.status for verdict in judged([Pairs({}, {}, failed=10)] * 5)]
+    assert statuses == ["unverified"] * 4 + ["refused"]
+
+
+def test_a_promotion_over_a_bound_holds_on_live_rows(random):
+    limits = Limits(bounds={"y": Bounds(max=200.0)})
+    batch = pairs(*(np.array(healthy(random, 2000)) * [[1.9], [1]]))
+    refusal = judge_replay([batch], context := ReplayContext("version 1", limits))
+    for waived, is_refused in ((frozenset(), True), (waived_by_promotion(refusal.findings), False)):
+        judge = RollbackJudge(replace(context, waived=waived))
+        judge.add(batch)
+        assert judge.verdict().refused == is_refused
 
 
 def test_an_input_that_the_previous_version_ignores_may_explain_a_stuck_answer(random):

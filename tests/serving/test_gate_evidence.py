@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import shutil
 
 import numpy as np
 import pytest
@@ -34,6 +36,11 @@ def keep_calling(server, until, seeds=iter(range(10**6))):  # noqa: B008
         return until()
 
     return eventually(call, 60)
+
+
+def replayed_rows(server):
+    found = re.search(r"on ([\d,]+) distinct", server.sanity("m")["versions"][0]["reason"])
+    return int(found[1].replace(",", "")) if found else 0
 
 
 def test_the_version_found_on_the_first_day_stays_even_after_a_restart(base):
@@ -69,7 +76,7 @@ def test_one_request_that_only_the_new_version_fails_rolls_nothing_back(base):
     with Server(base) as server:
         go_live(server, base, models.logistic(fault="error"))
         assert not server.post("m:predict", {"instances": models.rows(1000, 1, unusual=True)}).ok
-        keep_calling(server, lambda: "on 2," in server.sanity("m")["versions"][0]["reason"])
+        keep_calling(server, lambda: replayed_rows(server) >= 2000)
         assert server.sanity("m")["live_version"] == 2
 
 
@@ -91,6 +98,9 @@ def test_a_version_that_crashes_workers_is_rolled_back(base):
         eventually(is_answered, 90)
         server.session.close()
         assert "crashed a worker 3" in server.wait_for_verdict("m", 2, "rolled_back")["reason"]
+    shutil.rmtree(base / "1")
+    with Server(base) as server:  # With nothing else left, it is better than no answer.
+        server.wait_until_live("m", 2)
 
 
 def test_a_grossly_slower_version_is_refused_until_it_is_promoted(base):
@@ -165,3 +175,12 @@ def test_an_alert_names_the_input_when_every_request_fails(base):
         message = eventually(fail)
         assert "100% of the last minute's requests failed" in message and "input 'x'" in message
         assert "@" not in json.dumps(server.sanity("m"))
+
+
+def test_a_rollback_takes_out_a_live_version_whose_files_were_overwritten(base):
+    models.place(models.logistic(0.1), base, 2)
+    with Server(base) as server:
+        shutil.copytree(models.logistic(0.2), base / "2", dirs_exist_ok=True)
+        eventually(lambda: server.alerts("m").get("changed"))
+        nightgate("rollback", base)
+        server.wait_until_live("m", 1)

@@ -40,6 +40,16 @@ def is_flat(table: Array, role: Role) -> bool:
     return spread(table) <= (FLAT_LOGITS if role == "logits" else _FLAT_SHARE * _size(table))
 
 
+def is_extreme(ours: Array, theirs: Array, role: Role) -> bool:
+    """Whether our usual answer is over a deviation from theirs. Labels and ids have no extremes."""
+    if not (is_float(theirs.dtype) or role == "quantity"):
+        return False
+    ours, theirs = (cube.astype(np.float64) for cube in (ours, theirs))
+    if role == "probabilities":
+        ours, theirs = logit(ours), logit(theirs)
+    return _size(ours.mean(axis=0) - theirs.mean(axis=0)) > spread(theirs)
+
+
 def as_probabilities(logits: Array) -> Array:
     if logits.shape[-1] == 1:
         return np.asarray(0.5 + 0.5 * np.tanh(logits / 2))

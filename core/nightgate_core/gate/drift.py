@@ -134,7 +134,7 @@ def _steady(reference: Distribution) -> Variation:
 
 def _judge_shift(cells: Array, usual: Variation, max_drift: float) -> Drift:
     value, part, usual_share, share = distance(usual.whole, cells)
-    noise = _NOISE * math.sqrt(1 / len(cells) + 1 / usual.whole.rows)
+    noise = _noise(cells, usual)
     limit = max(max_drift + usual.distance, noise)
     was, now = f"{usual_share:.0%} of rows", f"{share:.0%} of rows"
     missing = _missing_share(cells)
@@ -173,10 +173,17 @@ def _judge_unit(cells: Array, usual: Variation) -> Drift | None:
     is_outside = is_inside.mean() < 0.5 and not (is_calendar and size <= _CALENDAR_VALUES)
     if not (is_smaller or is_larger or is_outside):
         return None
-    value = distance(usual.whole, numbers)[0]
-    return Drift(
-        True, "scale", round(value, 4), round(min(value, 0.5), 4), *_medians(cells, usual.whole)
-    )
+    # Where a column jumps, as a sure classifier's output does, chance alone changes its size.
+    present = len(numbers) / len(cells)
+    value = min(distance(usual.whole, cells).value / present, 1)
+    limit = _noise(cells, usual) / math.sqrt(present)
+    if value <= limit:
+        return None
+    return Drift(True, "scale", round(value, 4), round(limit, 4), *_medians(cells, usual.whole))
+
+
+def _noise(cells: Array, usual: Variation) -> float:
+    return _NOISE * math.sqrt(1 / len(cells) + 1 / usual.whole.rows)
 
 
 def _missing_share(cells: Array) -> float:

@@ -29,6 +29,7 @@ class Pairs:
     inputs: Tensors = field(default_factory=dict)  # Of some of the rows.
     is_invented: bool = False  # The candidate needs inputs that the rows did not have.
     random: frozenset[str] = frozenset()  # Outputs that differ from one run to the next.
+    ragged: frozenset[str] = frozenset()  # Outputs whose length differs from row to row.
     seconds: tuple[float, float] | None = None  # What each took for one batch.
 
     @property
@@ -47,13 +48,37 @@ class Pairs:
     def shared_outputs(self) -> dict[str, tuple[Array, Array]]:
         """The candidate's and the incumbent's, each as [rows, positions, width]."""
         return {
-            name: (as_cube(ours), as_cube(theirs))
+            name: _lined_up(as_cube(ours), as_cube(theirs), is_ragged=name in self.ragged)
             for name, theirs in self.incumbent.items()
             if (ours := self.candidate.get(name)) is not None
             and theirs.size
             and ours.size
             and ours.dtype.hasobject == theirs.dtype.hasobject
         }
+
+    def finite(self, name: str) -> tuple[Array, Array]:
+        """One of `shared_outputs`, on the rows where both versions give numbers."""
+        ours, theirs = replace(self, incumbent={name: self.incumbent[name]}).shared_outputs()[name]
+        both = finite_rows(ours) & finite_rows(theirs)
+        return ours[both], theirs[both]
+
+
+def _lined_up(ours: Array, theirs: Array, *, is_ragged: bool) -> tuple[Array, Array]:
+    """Cuts lengths that the model chooses to the shorter one, and fills what both mask out."""
+    if is_ragged:
+        positions, width = np.minimum(ours.shape[1:], theirs.shape[1:])
+        ours, theirs = _cut(ours, positions, width), _cut(theirs, positions, width)
+    is_wide = ours.shape == theirs.shape and ours.shape[2] > 1
+    if not (is_wide and is_float(ours.dtype) and is_float(theirs.dtype)):
+        return ours, theirs
+    is_masked = (ours == -np.inf) & (theirs == -np.inf)  # As the logit of a padding class is.
+    if not is_masked.any():
+        return ours, theirs
+    ours, theirs = (
+        np.where(is_masked, cube.min(where=np.isfinite(cube), initial=np.inf), cube)
+        for cube in (ours, theirs)
+    )
+    return ours, theirs
 
 
 def as_cube(output: Array) -> Array:
@@ -95,8 +120,18 @@ def join_pairs(parts: Sequence[Pairs]) -> Pairs:
         inputs=max((part.inputs for part in parts), key=_row_total, default={}),
         is_invented=any(part.is_invented for part in parts),
         random=frozenset().union(*(part.random for part in parts)),
+        ragged=frozenset().union(
+            *(part.ragged for part in parts),
+            _ragged([part.candidate for part in answered]),
+            _ragged([part.incumbent for part in answered]),
+        ),
         seconds=next((part.seconds for part in parts if part.seconds), None),
     )
+
+
+def _ragged(parts: Sequence[Tensors]) -> set[str]:
+    names = parts[0] if parts else ()
+    return {name for name in names if len({as_cube(part[name]).shape[1:] for part in parts}) > 1}
 
 
 def _row_total(inputs: Tensors) -> int:
@@ -136,6 +171,7 @@ class ReplayContext:
     # Labels vouch for the candidate, or it has been serving elsewhere. Disagreement is no fault.
     vouched: bool = False
     waived: frozenset[str] = frozenset()  # Checks that a person overrode.
+    passed_before: frozenset[str] = frozenset()  # Checks that it passed before this server began.
     schema: Schema | None = None
     reads_more: bool = False  # The candidate has inputs that the incumbent ignores.
     # On each version's held-out rows.
@@ -147,15 +183,17 @@ class ReplayContext:
     def output_columns(self) -> tuple[str, ...]:
         return self.schema.output_columns if self.schema else ()
 
-    def informed_by(self, ours: Manifest | None, theirs: Manifest | None) -> "ReplayContext":
+    def informed_by(
+        self, ours: Manifest | None, theirs: Manifest | None, their_digest: str | None
+    ) -> "ReplayContext":
         """Adds what the manifests of the candidate and of the incumbent tell."""
         if ours is None:
             return replace(self, schema=theirs.schema if theirs else None)
         dates = {column.name for column in ours.schema.columns if column.kind == "date"}
         return replace(
             self,
-            # A first night matches nothing, since flipped labels would have passed too.
-            vouched=self.vouched or bool(ours.matches),
+            # To match another version shows nothing, since that may be wrong in the same way.
+            vouched=self.vouched or their_digest in ours.matches,
             schema=ours.schema,
             held_out_inputs={k: v for k, v in ours.input_distributions.items() if k not in dates},
             held_out_outputs=ours.output_distributions,

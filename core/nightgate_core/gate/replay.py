@@ -16,6 +16,7 @@ def waived_by_promotion(overridden: Iterable[Finding]) -> frozenset[str]:
     """A promotion accepts that the version differs, and the faults that the person was shown."""
     checks = {found.check for found in overridden if found.status == "refused"}
     flat = {"spread", "collapse", "segment"}
+    checks |= {check.partition(".")[0] for check in checks}  # Live rows count under `bounds`.
     return DISAGREEMENTS | {"width"} | checks | (flat if checks & flat else set())
 
 

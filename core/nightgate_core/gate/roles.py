@@ -15,8 +15,11 @@ _CLASSES = re.compile(r"class|label|\btags?\b|categor")
 _IDS = re.compile(r"\bids?\b|ind(ex|ices)|item|token|cluster|candidate|neighbo|\btop")
 _EMBEDDING = re.compile(r"\bemb|vector|feature|hidden|encod|pool|represent|latent")
 _PROBABILITIES = re.compile(r"\bprob|sigmoid|softmax|confidence")
-_QUANTITY = re.compile(r"forecast|price|amount|\bcounts?\b|value|quantile|\bmean\b|revenue|demand")
+_QUANTITY = re.compile(r"forecast|price|amount|\bcounts?\b|quantile|revenue|demand")
+# These name a quantity only if there is one a row. A latent mean or the values of a top k are not.
+_LONE_QUANTITY = re.compile(r"value|\bmean\b")
 _SCORE = re.compile(r"score|similarit|relevance|affinit")
+_MAX_USUAL_LOGIT = 12
 _MIN_MATCHED_ROWS, _MAX_MATCHED_COLUMNS = 50, 64
 
 
@@ -53,18 +56,18 @@ def infer_role(
         if not schema.classes:
             return "quantity"
         return "logits" if are_logits(name, table) else "probabilities"
-    if _QUANTITY.search(words):
+    if _is_named_quantity(words, width):
         return "quantity"
     if are_probabilities(table):
         return "probabilities"
     if width == 1:
-        return "logits" if _SCORE.search(words) else "quantity"
+        return "logits" if _SCORE.search(words) and _may_be_logits(table) else "quantity"
     if len(table) >= 10 and (np.diff(table) <= 0).all() and not schema:
         return "scores" if width > 2 or _SCORE.search(words) else "quantity"
     if _PROBABILITIES.search(words):
         return "probabilities" if is_within_unit(table) else "logits"
     if retrained is not None and _do_columns_match(cube, as_cube(retrained)):
-        return "logits" if table.min() < 0 else "quantity"
+        return "logits" if table.min() < 0 and _may_be_logits(table) else "quantity"
     return "embedding"
 
 
@@ -95,6 +98,15 @@ def impossible_probabilities(ours: Array, theirs: Array) -> Array:
     return np.asarray(is_off.any(axis=1) & (np.abs(theirs - 0.5) <= 0.51).all(axis=(1, 2)))
 
 
+def _is_named_quantity(words: str, width: int) -> bool:
+    return bool(_QUANTITY.search(words) or (width == 1 and _LONE_QUANTITY.search(words)))
+
+
+def _may_be_logits(table: Array) -> bool:
+    """A credit score of 600 is none: as a probability, it would be 1 in every row."""
+    return bool(table.size) and float(np.abs(np.median(table))) < _MAX_USUAL_LOGIT
+
+
 def _words(name: str) -> str:
     return re.sub(r"[^a-z]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
@@ -104,7 +116,7 @@ def _discrete_role(words: str, cube: Array) -> Role:
         return "classes"
     if _IDS.search(words):
         return "ids"
-    if _QUANTITY.search(words) and not cube.dtype.hasobject:
+    if _is_named_quantity(words, cube.shape[2]) and not cube.dtype.hasobject:
         return "quantity"
     rows = cube.reshape(len(cube), -1).tolist() if cube.size else []
     is_ranking = all(len(set(row)) == len(row) > 2 for row in rows)
@@ -114,11 +126,13 @@ def _discrete_role(words: str, cube: Array) -> Role:
 
 def _do_columns_match(first: Array, second: Array) -> bool:
     """Whether each column has one twin, in any order. A retrained embedding's have none."""
-    if first.shape != second.shape or first.shape[2] < 3 or len(first) < _MIN_MATCHED_ROWS:
+    if first.shape != second.shape or len(first) < _MIN_MATCHED_ROWS:
         return False
     rows = finite_rows(first) & finite_rows(second)
     tables = (cube[rows].reshape(-1, cube.shape[2]).astype(np.float64) for cube in (first, second))
     ours, theirs = ((t - t.mean(axis=0)) / (t.std(axis=0) + 1e-30) for t in tables)
     correlations = np.abs(ours[:, :_MAX_MATCHED_COLUMNS].T @ theirs) / max(len(ours), 1)
     second_best, best = np.sort(correlations, axis=1)[:, -2:].T
-    return bool(((best > 0.9) & (best - second_best > 0.05)).mean() >= 0.8)
+    # Two logits, or the days of a forecast, are all alike, so there no twin stands out.
+    is_clear = (best - second_best > 0.05) | (correlations.diagonal() > 0.9) | (first.shape[2] == 2)
+    return bool(((best > 0.9) & is_clear).mean() >= 0.8)

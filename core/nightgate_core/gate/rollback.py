@@ -20,6 +20,7 @@ PERIOD_ROWS = 250
 _MIN_BASELINE_ROWS = 100
 _FORGIVEN_SHARE = 0.001  # Rarer faults than this never add up to a rollback.
 _MIN_PERIODS = 2  # So that one burst cannot convict.
+_MIN_FAILED_ROWS = 50  # At least five requests, so that one caller's retry cannot convict.
 _FAULTS = {
     "failures": "It fails on {rows:,} distinct rows that {other} answers ({detail}).",
     "finite": "Output {detail!r} is NaN or infinite on {rows:,} distinct rows where {other} gives "
@@ -118,7 +119,8 @@ class RollbackJudge:
             if (stuck := segments.stuck_rows()) > counts["segment"]:
                 counts["segment"], totals["segment"], details["segment"] = stuck, stuck, name
         for check, count in counts.items():
-            is_most = totals[check] >= limits.min_rows and 2 * totals[check] > self._rows
+            least = max(limits.min_rows, _MIN_FAILED_ROWS if check == "failures" else 0)
+            is_most = totals[check] >= least and 2 * totals[check] > self._rows
             if count >= limits.rollback_rows or (is_most and check != "far_off"):
                 message = _FAULTS[check].format(
                     rows=totals[check], other=context.incumbent_name, detail=details[check]

@@ -6,10 +6,12 @@ Each period votes on each check that its rows can tell about, and the majority s
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from nightgate_core.data.tensors import Tensors
-from nightgate_core.gate.agreement import OutputComparison
+import numpy as np
+
+from nightgate_core.data.tensors import Array, Tensors
+from nightgate_core.gate.agreement import OutputComparison, is_extreme
 from nightgate_core.gate.bounds import judge_bounds
-from nightgate_core.gate.pairs import Pairs, ReplayContext, finite_rows
+from nightgate_core.gate.pairs import Pairs, ReplayContext
 from nightgate_core.gate.roles import roles_of
 from nightgate_core.statistics.distribution import distance
 from nightgate_core.statistics.sketch import series, summarise
@@ -21,6 +23,7 @@ FULL_VOTE_ROWS = 500  # A period with more rows counts no more.
 _MIN_ADDED_SECONDS = 0.01  # No caller would notice less.
 # As a share of the rows in a column: how far is still alike, and how far is far.
 _ALIKE, _FAR = 0.25, 0.5
+_FORM = ("probabilities", "width")  # Even a probe's rows pass these.
 _ALWAYS_OPEN = ("slowdown", "rejections")
 
 
@@ -29,6 +32,7 @@ class _Tally:
     sound: int = 0  # In rows.
     against: int = 0
     periods_against: int = 0
+    is_extreme: bool = False  # Whether a collapse was to an answer far from the usual ones.
     latest_sound: Finding | None = None
     latest_against: Finding | None = None
 
@@ -52,13 +56,17 @@ class Votes:
         for output, found in _judge_period(pairs, roles, self._context):
             tally = self._tallies.setdefault((output, found.check), _Tally())
             is_open = found.check in _ALWAYS_OPEN or found.check.startswith("bounds")
-            if may_settle and not is_open and tally.sound >= max(FULL_VOTE_ROWS, tally.against + 1):
+            is_settled = tally.sound >= max(FULL_VOTE_ROWS, tally.against + 1)
+            is_settled |= found.status != "passed" and found.check in self._context.passed_before
+            if may_settle and not is_open and is_settled:
                 continue
             if found.status == "passed":
                 tally.sound, tally.latest_sound = tally.sound + weight, found
             else:
                 tally.against, tally.latest_against = tally.against + weight, found
                 tally.periods_against += 1
+                if found.check == "collapse":
+                    tally.is_extreme |= is_extreme(*pairs.finite(output), roles[output])
 
     def copy(self) -> "Votes":
         twin = Votes(self._context)
@@ -69,17 +77,21 @@ class Votes:
     @property
     def has_told(self) -> bool:
         """Whether any period varied enough to show how the outputs compare."""
-        return any(output and check != "probabilities" for output, check in self._tallies)
+        return any(output and check not in _FORM for output, check in self._tallies)
 
     def findings(self, *, min_periods: int = 1) -> Iterator[Finding]:
-        """Only a collapse needs no `min_periods` against it: no traffic can excuse that."""
+        """It takes `min_periods` to convict, except for a collapse to an extreme answer.
+
+        A middling answer is what a sound model gives to unknown users. So that convicts only a
+        version that has never been seen to tell rows apart.
+        """
         for (_, check), tally in self._tallies.items():
             against, sound = tally.latest_against, tally.latest_sound
+            is_excused = check == "collapse" and not tally.is_extreme and tally.sound > 0
+            is_enough = tally.periods_against >= min_periods or tally.is_extreme
             if against is None or tally.sound > tally.against:
                 yield from [sound] if sound else []
-            elif tally.against > tally.sound and (
-                tally.periods_against >= min_periods or check == "collapse"
-            ):
+            elif tally.against > tally.sound and is_enough and not is_excused:
                 yield against
             else:
                 yield Finding(check, "unverified", f"On some of the traffic: {against.message}")
@@ -97,17 +109,18 @@ def _judge_period(
     if pairs.is_invented or pairs.answered < limits.min_rows:
         return
     yield from (("", found) for found in _judge_means(pairs, context))
-    has_chances = not {"probabilities", "logits"}.isdisjoint(roles.values())
+    chances = [name for name, role in roles.items() if role in ("probabilities", "logits")]
+    has_one_winner = any(_has_one_winner(pairs.finite(name)[0], roles[name]) for name in chances)
+    label_checks = ("order",) if has_one_winner else ("order", "collapse")
     disagrees = False
     for name, (ours, theirs) in pairs.shared_outputs().items():
         if ours.shape != theirs.shape:
             yield name, _judge_width(name, ours.shape[2], theirs.shape[2], roles[name], context)
             continue
-        both = finite_rows(ours) & finite_rows(theirs)
         comparison = OutputComparison(name, context.incumbent_name, limits)
-        for found in comparison.compare(ours[both], theirs[both], roles[name]):
+        for found in comparison.compare(*pairs.finite(name), roles[name]):
             # A small shift can tip every label, so the probabilities are the better witness.
-            if has_chances and roles[name] == "classes" and found.check != "order":
+            if chances and roles[name] == "classes" and found.check not in label_checks:
                 continue
             if found.check in DISAGREEMENTS and context.vouched:
                 disagrees |= found.status == "refused"
@@ -115,6 +128,13 @@ def _judge_period(
                 yield name, found
     if context.vouched:
         yield from (("", found) for found in _judge_self_agreement(pairs, context, disagrees))
+
+
+def _has_one_winner(chances: Array, role: Role) -> bool:
+    """Whether the same class is the likeliest in nearly every row, which explains one label."""
+    is_lone = chances.shape[2] == 1
+    winners = chances > (0 if role == "logits" else 0.5) if is_lone else chances.argmax(axis=2)
+    return bool(np.bincount(winners.ravel(), minlength=1).max() >= 0.95 * winners.size)
 
 
 def _judge_width(name: str, ours: int, theirs: int, role: Role, context: ReplayContext) -> Finding:

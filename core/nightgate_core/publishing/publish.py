@@ -29,7 +29,7 @@ from nightgate_core.versions.manifest import (
 from nightgate_core.versions.store import Attempt
 from nightgate_core.versions.verdict import Verdict
 
-_MAX_MATCHES = 30  # The manifest lists no more, so that it stays small.
+_MAX_MATCHES = 30  # A server that is further behind than this judges by agreement instead.
 _MAX_SEARCHED_VERSIONS = 400
 
 

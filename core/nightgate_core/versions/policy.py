@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from nightgate_core.versions.decisions import Decision, Decisions
 from nightgate_core.versions.limits import Mode
-from nightgate_core.versions.verdict import is_only_disagreement
+from nightgate_core.versions.verdict import still_answers_soundly
 
 Load = Literal["untried", "loaded", "failed"]
 
@@ -173,7 +173,7 @@ def _last_resort(situation: Situation, *, is_final: bool) -> int | None:
         facts, decision = situation.facts[number], situation.decision_on(number)
         is_mild = facts.is_held
         if decision and decision.action in ("refused", "rolled_back"):
-            is_mild = not decision.person and is_only_disagreement(decision.findings)
+            is_mild = not decision.person and still_answers_soundly(decision.findings)
         if is_mild and facts.load != "failed" and not facts.is_refused:
             return number
     return None

@@ -48,6 +48,7 @@ def finding(check: str, *, sound: bool, value: float, limit: float, fault: str) 
     )
 
 
-def is_only_disagreement(findings: Iterable[Finding]) -> bool:
+def still_answers_soundly(findings: Iterable[Finding]) -> bool:
+    """Whether it was turned away for nothing that shows its answers to be wrong."""
     failed = {found.check for found in findings if found.status == "refused"}
-    return bool(failed) and failed <= DISAGREEMENTS
+    return bool(failed) and failed <= DISAGREEMENTS | {"crashes", "slowdown"}

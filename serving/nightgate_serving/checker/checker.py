@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 _MAX_THREADS = 64  # Started only as needed. The manager has calls take turns.
 _REPLAY_SECONDS, _WATCH_SECONDS = 2.0, 0.25  # For each signature.
+_MIN_VOTING_PERIODS, _APPEAL_SECONDS = 3, 20
 _IDLE_SECONDS = 60  # Then a version is unloaded, until more rows come.
 
 
@@ -135,8 +136,16 @@ class Checker:
         verdicts, roles = [], dict[str, Role]()
         for name, part in _by_signature(inputs, candidate, incumbent):
             comparison = Comparison(name, candidate.adapter, incumbent.adapter, Randomness())
-            periods = list(_run_periods(comparison, part, _REPLAY_SECONDS, max(min_rows, 32)))
-            verdicts.append(judge_replay([*periods, _run_requests(comparison, part)], context))
+            least_rows, end = max(min_rows, 32), monotonic() + _APPEAL_SECONDS
+            periods = list(_run_periods(comparison, part, _REPLAY_SECONDS, least_rows))
+            requests = _run_requests(comparison, part)
+            verdict = judge_replay([*periods, requests], context)
+            # A slow model may have had time only for the oddest period, which must not decide.
+            for period in part.periods[len(periods) : _MIN_VOTING_PERIODS]:
+                if verdict.status != "passed" and monotonic() < end:
+                    periods.append(comparison.period(period, 0, least_rows))
+                    verdict = judge_replay([*periods, requests], context)
+            verdicts.append(verdict)
             roles |= _named(name, roles_of(periods[0], context) if periods else {})
         return ReplayResult(_overall(verdicts, context), roles)
 

@@ -190,6 +190,7 @@ class ModelController:
                     self._notice_change(state, stamps[number])
             elif (is_changed and number in listed) or not (state.loaded or number in listed):
                 del versions.states[number]  # It is described afresh if it is ever wanted.
+                versions.overwritten.pop(number, None)
 
     def _notice_change(self, state: VersionState, stamp: Stamp) -> None:
         """A version with no manifest can load before its last files arrive. Other changes alert."""
@@ -208,9 +209,11 @@ class ModelController:
                     "it was. Publish a change under a new number."
                 )
                 is_other = bool(now.stamp) and now.digest != before.digest
+                self.versions.overwritten[number] = now.digest if is_other else None
                 self.announcer.alerts.update(
                     "changed", message if is_other else None, subjects=[str(number)]
                 )
+                self.update()
 
         self._tasks.start(compare())
 

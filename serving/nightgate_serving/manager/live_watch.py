@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from nightgate_core.errors import NightgateError
 from nightgate_core.versions.history import Judgement
+from nightgate_core.versions.policy import fallbacks
 from nightgate_core.versions.verdict import Finding
 from nightgate_serving.ipc.messages import Observation
 from nightgate_serving.manager.admission import Admission
@@ -68,8 +69,12 @@ class LiveWatch:
             "hour, where it should crash none."
         )
         self._alerts.update("crashes", message, subjects=["any"])
-        is_second = now - versions.crashed_out_at < _CRASH_SECONDS
-        if len(self._crash_times) >= _MAX_CRASHES and not is_second:
+        if now - versions.crashed_out_at < _CRASH_SECONDS:
+            versions.crashed_out_at = now  # It stays for as long as such requests keep coming.
+            return
+        has_fallback = next(fallbacks(versions.situation(), number), None) is not None
+        is_waived = "crashes" in versions.case(self.live).waived
+        if len(self._crash_times) >= _MAX_CRASHES and has_fallback and not is_waived:
             versions.crashed_out_at = now
             found = Finding("crashes", "refused", message, len(self._crash_times), _MAX_CRASHES - 1)
             self._on_judgement(self.live, Judgement("rolled_back", message, (found,)))

@@ -37,6 +37,7 @@ class ModelVersions:
         self.choice = Choice()  # What the workers were last told to serve.
         self.inherited: int | None = None
         self.witness: int | None = None  # An older version that is kept for one comparison.
+        self.overwritten: dict[int, str | None] = {}  # The digests now on disk, of served versions.
         self.crashed_out_at = -math.inf  # When a version was last rolled back for crashing.
         self.own_decisions: list[Decision] = []  # Those that the store has not shown back yet.
         self.view = StoreView()
@@ -72,6 +73,8 @@ class ModelVersions:
 
     def situation(self) -> Situation:
         facts = {number: state.facts() for number, state in self.states.items()}
+        for number in self.overwritten.keys() & facts.keys():
+            facts[number] = replace(facts[number], digest=self._digest(self.states[number].stored))
         if self.mode == "follow":  # Its own callers are no guide, so it takes others' holds.
             for number, state in self.states.items():
                 decision = self.decision_on(state.stored)
@@ -99,7 +102,15 @@ class ModelVersions:
 
     def decision_on(self, stored: StoredVersion) -> Decision | None:
         by_people_only = self.mode in ("warn", "off")
-        return self._decisions.standing(stored.number, stored.digest, by_people_only=by_people_only)
+        return self._decisions.standing(
+            stored.number, self._digest(stored), by_people_only=by_people_only
+        )
+
+    def _digest(self, stored: StoredVersion) -> str | None:
+        """A command sees the files on disk. If those were overwritten, it means what is live."""
+        on_disk = self.overwritten.get(stored.number)
+        about = self._decisions.about(stored.number) if on_disk else ()
+        return on_disk if any(d.person and d.digest == on_disk for d in about) else stored.digest
 
     def case(self, version: LoadedVersion) -> Case:
         decision = self.decision_on(version.snapshot.stored)

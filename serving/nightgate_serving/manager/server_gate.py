@@ -32,6 +32,13 @@ class Case:
     is_inherited: bool  # It was the newest when a server first met the directory.
 
     @property
+    def waived(self) -> frozenset[str]:
+        if self.decision and self.decision.action == "promoted":
+            return waived_by_promotion(self.decision.findings)
+        # An inherited version's callers have lived with its speed and its form.
+        return frozenset({"slowdown", "width", "probabilities"} if self.is_inherited else ())
+
+    @property
     def is_established(self) -> bool:
         if self.decision and self.decision.action in ("accepted", "promoted"):
             return True
@@ -43,7 +50,7 @@ class ServerGate:
     """Judges versions on the model's live traffic, which it has the checker replay."""
 
     def __init__(self, context: ManagerContext) -> None:
-        self.traffic = Traffic()
+        self.traffic, self._started = Traffic(), time.time()
         self._workers, self._checker = context.workers, context.checker
 
     def breaking_changes(
@@ -77,7 +84,7 @@ class ServerGate:
                 "Update the callers, then promote it."
             )
             return Judgement("held", message, (Finding("interface", "refused", message),))
-        request = _request(case, incumbent, self.traffic.inputs)
+        request = self._request(case, incumbent, self.traffic.inputs)
         replayed = await self._checker.replay(request, may_use_warmup_rows=not candidate.manifest)
         if (verdict := replayed.verdict).refused:
             return Judgement("refused", verdict.reason, verdict.findings)
@@ -86,14 +93,14 @@ class ServerGate:
     async def after_switch(
         self, case: Case, fallback: LoadedVersion, fresh: LiveInputs
     ) -> tuple[Judgement, ReplayResult]:
-        replayed = await self._checker.watch(_request(case, fallback, fresh))
+        replayed = await self._checker.watch(self._request(case, fallback, fresh))
         if (verdict := replayed.verdict).refused:
             return Judgement("rolled_back", verdict.reason, verdict.findings), replayed
         return _approval(case.version, verdict), replayed
 
     async def ask_witness(self, case: Case, witness: LoadedVersion) -> Judgement | None:
         """A rollback, if an older version answers the rows on which the live one is broken."""
-        request = _request(case, witness, self.traffic.inputs)
+        request = self._request(case, witness, self.traffic.inputs)
         findings = (await self._checker.replay(request, may_use_warmup_rows=False)).verdict.findings
         faults = [
             found
@@ -110,6 +117,20 @@ class ServerGate:
         reason = " ".join(found.message for found in faults)
         return Judgement("rolled_back", reason, tuple(faults)) if faults else None
 
+    def _request(self, case: Case, incumbent: LoadedVersion, inputs: LiveInputs) -> ReplayRequest:
+        candidate, decision = case.version, case.decision
+        # The rows that it passed on went with the earlier server, so its decision stands for them.
+        is_earlier = decision and decision.action == "accepted" and decision.time < self._started
+        findings = decision.findings if decision and is_earlier else ()
+        context = ReplayContext(
+            f"version {incumbent.number}",
+            case.limits,
+            vouched=case.is_inherited,
+            waived=case.waived,
+            passed_before=frozenset(found.check for found in findings if found.status == "passed"),
+        ).informed_by(candidate.manifest, incumbent.manifest, incumbent.digest)
+        return ReplayRequest(candidate.path, incumbent.path, context, inputs)
+
 
 def _approval(version: LoadedVersion, replayed: Verdict | None) -> Judgement:
     """Labels can vouch for a version. Traffic can too, unless labels have left a doubt."""
@@ -125,14 +146,3 @@ def _approval(version: LoadedVersion, replayed: Verdict | None) -> Judgement:
         " ".join(verdict.reason for verdict in verdicts) or UNCOMPARED,
         tuple(found for verdict in verdicts for found in verdict.findings),
     )
-
-
-def _request(case: Case, incumbent: LoadedVersion, inputs: LiveInputs) -> ReplayRequest:
-    candidate, decision = case.version, case.decision
-    context = ReplayContext(f"version {incumbent.number}", case.limits, vouched=case.is_inherited)
-    context = context.informed_by(candidate.manifest, incumbent.manifest)
-    if decision and decision.action == "promoted":
-        context = dataclasses.replace(context, waived=waived_by_promotion(decision.findings))
-    elif case.is_inherited:  # Its callers have lived with its speed and its form.
-        context = dataclasses.replace(context, waived=frozenset({"slowdown", "width"}))
-    return ReplayRequest(candidate.path, incumbent.path, context, inputs)
