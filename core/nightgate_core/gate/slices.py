@@ -4,8 +4,9 @@ A good overall loss can hide a small segment that got worse, or worse decisions 
 """
 
 import contextlib
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from statistics import NormalDist
 
 import numpy as np
@@ -14,10 +15,10 @@ from nightgate_core.data.tensors import Array
 from nightgate_core.data.values import category_identity
 from nightgate_core.gate.labelled import Labelled
 from nightgate_core.gate.reference import CLEAR_DEVIATIONS, allowed_rise
-from nightgate_core.gate.scores import decisions
+from nightgate_core.gate.scores import decisions, score
 from nightgate_core.personal import harmless_values
 from nightgate_core.versions.limits import Limits
-from nightgate_core.versions.quality import Threshold
+from nightgate_core.versions.quality import Score, Threshold
 from nightgate_core.versions.verdict import Finding, finding
 
 MISSING, OTHER = "(missing)", "(other)"
@@ -25,8 +26,10 @@ MAX_SEGMENTS = 200  # Enough for every country. The smallest beyond these share 
 MIN_JUDGED_ROWS = 30  # With fewer, the standard error itself is too uncertain to go by.
 _MAX_DISTINCT_NUMBERS = 60  # Hours, weeks and codes stay as they are. More values are a quantity.
 _RANGES = 5
+_MAX_SHOWN_SEGMENTS = 20  # Every sanity report carries these, so they must stay few.
 # Reseeding moves the loss of a part further than that of the whole, so a part gets more room.
 _MARGIN_FACTOR = 2
+_RANGE = re.compile(r"[-+.0-9e]+ to [-+.0-9e]+")
 
 Segments = dict[str, Array]  # The places of each segment's rows.
 
@@ -75,6 +78,26 @@ def _spelled(number: np.floating) -> str:
     return np.format_float_positional(number, trim="-")
 
 
+def shown_scores(
+    truth: Labelled, predictions: Array, column: str, cells: Array, threshold: Threshold | None
+) -> dict[str, Score]:
+    """For a record that servers show: the largest segments, of those with no personal name."""
+    segments = segments_of(cells)
+    shown = sorted(_harmless(column, segments), key=lambda name: -len(segments[name]))
+    return {
+        name: score(truth.only(rows), predictions[rows], threshold)
+        for name, rows in segments.items()
+        if name in shown[:_MAX_SHOWN_SEGMENTS]
+    }
+
+
+def _harmless(column: str, names: Collection[str]) -> list[str]:
+    """A range holds many rows, so its digits name nobody, unless its whole column is personal."""
+    plain = {name: "range" if _RANGE.fullmatch(name) else name for name in names}
+    allowed = set(harmless_values(column, list(plain.values())))
+    return [name for name in names if plain[name] in allowed]
+
+
 def judge_slices(
     truth: Labelled,
     candidate: Array,
@@ -97,7 +120,7 @@ def judge_slices(
     deviations, overall = -NormalDist().inv_cdf(chance), float(truth.losses(incumbent).mean())
     for column, judged in parts.items():
         check, found = f"slices.{column}", []
-        shown = harmless_values(column, judged)
+        shown = _harmless(column, judged)
         for value, (rows, part) in judged.items():
             ours, theirs = part.losses(candidate[rows]), part.losses(incumbent[rows])
             loss, their_loss = float(ours.mean()), float(theirs.mean())

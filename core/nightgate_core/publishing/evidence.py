@@ -13,6 +13,7 @@ from nightgate_core.gate.labelled import Labelled
 from nightgate_core.gate.periods import Periods
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.summaries import Distribution
+from nightgate_core.versions.current import LocalVersion
 from nightgate_core.versions.manifest import Sources, SplitFacts, TableFacts
 from nightgate_core.versions.quality import Threshold
 
@@ -26,6 +27,15 @@ class Backtest:
     weights: Array | None
     in_time_order: bool
     predictions: Array | None = None  # Known once the second fit has run.
+
+
+@dataclass(frozen=True)
+class LaterRows:
+    """Labelled rows that came after an earlier version was trained."""
+
+    version: LocalVersion
+    columns: Tensors
+    truth: Labelled
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,7 @@ class Evidence:
     runs: Tensors | None = None
     slices: Tensors = field(default_factory=dict)  # The held-out rows' cells in each `--slice`.
     threshold: Threshold | None = None
+    later: tuple[LaterRows, ...] = ()  # These are for the track record, and not for the verdict.
 
     @cached_property
     def facts(self) -> TableFacts:

@@ -1,7 +1,6 @@
 """Gates a staged export, writes its manifest, and publishes it or sets it aside."""
 
 import itertools
-import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +9,12 @@ from typing import Any
 from msgspec import Struct
 
 from nightgate_core.data.rows import take
+from nightgate_core.errors import NightgateError
+from nightgate_core.gate.scores import storable
 from nightgate_core.publishing.assessment import Assessment, Reference, assess
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.publishing.importance import column_importance
+from nightgate_core.publishing.track_record import night_of
 from nightgate_core.runtime import probes
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.sketch import series, summarise
@@ -74,7 +76,7 @@ def publish(
         schema=evidence.schema,
         table=evidence.facts,
         training=dict(training),
-        metrics=_storable(result.metrics),
+        metrics=storable(result.metrics),
         verdict=result.verdict,
         outputs=summarise(result.outputs, names),
         input_distributions=evidence.distributions,
@@ -88,11 +90,17 @@ def publish(
         split=evidence.split,
         sources=evidence.sources,
         importance=column_importance(result.adapter, evidence.schema, evidence.columns),
-        held_out_metrics=_storable(result.held_out_metrics if result.backtest_metrics else {}),
+        held_out_metrics=storable(result.held_out_metrics if result.backtest_metrics else {}),
     )
     write_manifest(export, manifest)
     published = not manifest.verdict.refused
     path = store.commit(attempt) if published else store.set_aside(attempt)
+    try:
+        comparison = result.comparisons.get(references[0]) if references else None
+        rival = incumbent.number if incumbent else None
+        store.record_night(night_of(attempt.number, result, evidence, rival, comparison))
+    except NightgateError as error:  # The outcome stands without it.
+        result.notes.append(f"This night is not in the track record. {error}")
     return Outcome(
         published,
         attempt.number,
@@ -102,10 +110,6 @@ def publish(
         tuple(result.notes),
         evidence.backtest.description if evidence.backtest and result.backtest_metrics else None,
     )
-
-
-def _storable(metrics: Mapping[str, float]) -> dict[str, float | None]:
-    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
 
 
 def _references(current: CurrentVersions, incumbent: LocalVersion | None) -> list[Reference]:

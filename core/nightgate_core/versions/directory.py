@@ -4,6 +4,7 @@
     BASE/gate.toml                       the model's limits
     BASE/.nightgate/attempts/8/          a reserved number, with its staged or refused export
     BASE/.nightgate/decisions, servers   see `record_folders`
+    BASE/.nightgate/nights/8.json        the track record
     BASE/.nightgate/training/            the trainer's lock and its own files
 
 It rests on three things that the file system must do: `mkdir` fails if the name is taken, a
@@ -27,6 +28,7 @@ from nightgate_core.versions import version_files
 from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.decisions import Decision, Decisions
 from nightgate_core.versions.limits import LIMITS_FILE, Limits, read_limits
+from nightgate_core.versions.quality import Night
 from nightgate_core.versions.record_folders import RecordFolders
 from nightgate_core.versions.records import LastRun, ServerRecord
 from nightgate_core.versions.store import (
@@ -148,6 +150,14 @@ class DirectoryStore(VersionStore):
     def record_run(self, run: LastRun) -> None:
         if self._is_mounted():
             self._records.write_run(run)
+
+    @with_deadline
+    def nights(self, latest: int) -> list[Night]:
+        return self._records.nights(latest)
+
+    @with_deadline
+    def record_night(self, night: Night) -> None:
+        self._records.write_night(night)
 
     def _is_mounted(self) -> bool:
         """An empty directory may be the mount point of a lost mount, and is not written to."""

@@ -56,3 +56,26 @@ class Difference(Struct, frozen=True, kw_only=True):
     incumbent: float
     margin: float | None  # Of `candidate - incumbent`.
     change: Literal["better", "worse", "no_change"]
+
+
+class LaterScore(Struct, frozen=True, kw_only=True):
+    """An earlier version on the labelled rows that have come since it was trained."""
+
+    version: int
+    score: Score
+    expected: float | None  # The `score.metric` that it reported on its own night.
+
+
+class Night(Struct, frozen=True, kw_only=True):
+    """One entry of the track record. Each run that gates an export writes one, and only once."""
+
+    format: int = FORMAT
+    time: float
+    version: int  # The candidate.
+    published: bool
+    expected: float | None = None  # The log loss or RMSE that it reported, perhaps from a backtest.
+    held_out: Score | None = None  # Nights differ in their rows, so compare by `difference`.
+    slices: dict[str, dict[str, Score]] = {}  # On the held-out rows, by column and segment.
+    incumbent: int | None = None
+    difference: Difference | None = None  # None if the two could not be compared fairly.
+    later: tuple[LaterScore, ...] = ()  # Newest version first.

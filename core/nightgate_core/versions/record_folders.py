@@ -17,6 +17,7 @@ from nightgate_core.files import write_atomically
 from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.decisions import Decision, Decisions, decode_decision
 from nightgate_core.versions.formats import decode_stored
+from nightgate_core.versions.quality import Night
 from nightgate_core.versions.records import LastRun, ServerRecord
 
 T = TypeVar("T")
@@ -36,6 +37,7 @@ class RecordFolders:
         self._listings: list[list[str]] = []
         self._known: dict[str, Decision | None] = {}
         self._decisions = Decisions()
+        self._nights: dict[str, Night] = {}
 
     def decisions(self) -> Decisions:
         """Gives the same object until there is a new one."""
@@ -80,6 +82,17 @@ class RecordFolders:
 
     def write_run(self, run: LastRun) -> None:
         _write_to_first([self._private], "last_run.json", run)
+
+    def nights(self, latest: int) -> list[Night]:
+        """A night never changes, so each is read once."""
+        folder, known = self._private / "nights", self._nights
+        names = sorted(filter(_is_record, _listed(folder)), key=lambda name: (len(name), name))
+        found = {name: known.get(name) or _read(folder / name, Night) for name in names[-latest:]}
+        self._nights = known = {name: night for name, night in found.items() if night}
+        return list(known.values())
+
+    def write_night(self, night: Night) -> None:
+        _write_to_first([self._private / "nights"], f"{night.version}.json", night)
 
 
 def _listed(folder: Path, *tolerated: type[OSError]) -> list[str]:

@@ -20,6 +20,7 @@ from nightgate_core.versions.deadlines import Deadline
 from nightgate_core.versions.decisions import Decision, Decisions
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import Manifest
+from nightgate_core.versions.quality import Night
 from nightgate_core.versions.records import LastRun, ServerRecord
 from nightgate_core.versions.verdict import Verdict
 
@@ -133,6 +134,13 @@ class VersionStore(ABC):
     @abstractmethod
     def record_run(self, run: LastRun) -> None:
         """Does nothing in a store that has no versions and no refused exports yet."""
+
+    @abstractmethod
+    def nights(self, latest: int) -> list[Night]:
+        """The end of the track record, oldest first. It outlasts the versions that it is about."""
+
+    @abstractmethod
+    def record_night(self, night: Night) -> None: ...
 
     @abstractmethod
     def reserve(self) -> AbstractContextManager[Attempt]:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.versions.deadlines import Deadline
 from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.quality import Night
 from nightgate_core.versions.records import LastRun
 from nightgate_core.versions.store import DirectoryScan, Stamp, StoredVersion, VersionStore
 from nightgate_serving.ipc.report import LISTED_VERSIONS
@@ -20,6 +21,7 @@ T = TypeVar("T")
 SERVER_DEADLINE_SECONDS = 10
 _POLLS_A_CLOSER_LOOK = 5
 _LISTED_ATTEMPTS = 20
+_LISTED_NIGHTS = 30
 _LIMITS_WAIT_SECONDS = 0.5
 
 
@@ -48,6 +50,7 @@ class StoreView:
     stamps: dict[int, Stamp] = field(default_factory=dict)  # Of the versions being followed.
     history: dict[int, StoredVersion] = field(default_factory=dict)  # For the report only.
     last_run: LastRun | None = None
+    nights: list[Night] = field(default_factory=list)
     scan_fault: str | None = None
     read_fault: str | None = None  # The listing works, and reading a file does not.
     limits_fault: str | None = None
@@ -147,6 +150,10 @@ class Poller:
             history, last_run = await ask(store, "history", read)
             if scan is self.view.scan:
                 self.view = replace(self.view, history=history, last_run=last_run)
+        with contextlib.suppress(NightgateError):
+            nights = await ask(store, "nights", lambda: store.nights(_LISTED_NIGHTS))
+            # A lost mount has no record, and must not empty the report.
+            self.view = replace(self.view, nights=nights or self.view.nights)
 
     def _change(self, **changes: object) -> None:
         if (view := replace(self.view, **changes)) != self.view:  # type: ignore[arg-type]

@@ -121,6 +121,7 @@ def model_report(
         versions=_version_reports(versions, view, statuses),
         decisions=_decision_reports(versions),
         last_run=view.last_run,
+        nights=view.nights,
         example_row=(
             {column: cells[0] for column, cells in live.manifest.probes.inputs.items()}
             if live and is_table_export(live.manifest)

@@ -39,6 +39,9 @@ from nightgate_training.preparation.prepare import Prepared, prepare
 from nightgate_training.progress import say
 from nightgate_training.tables import open_table
 
+# Each costs a load and a scoring. Five show how a model ages, and so how often to retrain.
+_TRACKED_VERSIONS = 5
+
 
 class Result(Outcome, frozen=True):
     """How a run of `nightgate train` ended."""
@@ -138,9 +141,20 @@ class _Run:
                 _inherited(incumbent, warm_start=settings.learning.warm_start),
                 workers=len(self.supervisor.layout.workers),
                 spool_file=self._spool_file,
+                earlier=self._earlier_versions(incumbent),
             )
         finally:  # A half-written line is the writer's doing, and this says so.
             files.require_unchanged()
+
+    def _earlier_versions(self, incumbent: LocalVersion | None) -> list[LocalVersion]:
+        """The newest ones, and the incumbent even if it is pinned to an old one."""
+        current, found = CurrentVersions(self._store), {}
+        for number in current.scan.versions[:_TRACKED_VERSIONS]:
+            with contextlib.suppress(NightgateError, OSError):  # It has no record to add to.
+                found[number] = current.open(number)
+        if incumbent:
+            found[incumbent.number] = incumbent
+        return list(found.values())
 
     def _plan(self, prepared: Prepared, fingerprint: str, incumbent: LocalVersion | None) -> Plan:
         learning, running = self._settings.learning, self._settings.running
@@ -206,6 +220,8 @@ class _Run:
         }
         with self._store.reserve() as attempt:
             self._workspace.export.rename(attempt.export)
+            if prepared.keys:
+                prepared.keys.save(attempt.export)
             training = msgspec.to_builtins(record) | trained.report
             return publish(attempt, evidence, native=True, training=training)
 

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -15,9 +16,11 @@ import msgspec
 import numpy as np
 
 from nightgate_core.data.tensors import Array
+from nightgate_core.gate.labelled import Labelled
 from nightgate_core.gate.leaks import revealing_columns
 from nightgate_core.gate.scores import choose_threshold
-from nightgate_core.publishing.evidence import Backtest, Evidence
+from nightgate_core.publishing.evidence import Backtest, Evidence, LaterRows
+from nightgate_core.versions.current import LocalVersion
 from nightgate_core.versions.manifest import SplitFacts
 from nightgate_core.versions.quality import Tracking
 from nightgate_training.config.settings import Learning, plain_delay
@@ -29,6 +32,7 @@ from nightgate_training.preparation.encoder import Encoder
 from nightgate_training.preparation.groups import Entities, find_entities
 from nightgate_training.preparation.inheritance import Incumbent, Inheritance, ValueCounts
 from nightgate_training.preparation.labels import Labels
+from nightgate_training.preparation.later_rows import KeySample, records_after, sample_keys
 from nightgate_training.preparation.leaks import leak_notes
 from nightgate_training.preparation.roles import Roles, assign_roles
 from nightgate_training.preparation.scan import Scan
@@ -61,6 +65,7 @@ class Prepared:
     # Whether the incumbent has learned rows that are held out tonight.
     has_new_split: bool
     tracking: Tracking
+    keys: KeySample | None
 
 
 def prepare(
@@ -71,7 +76,9 @@ def prepare(
     *,
     workers: int,
     spool_file: int,
+    earlier: Sequence[LocalVersion] = (),
 ) -> Prepared:
+    """`earlier` are the versions to find later rows for."""
     with contextlib.ExitStack() as files:
         scan_file = files.enter_context(tempfile.TemporaryFile())
         preparation = _Preparation(table, evaluation, learning, incumbent, scan_file)
@@ -79,7 +86,7 @@ def prepare(
             preparation.read_evaluation(evaluation, files.enter_context(tempfile.TemporaryFile()))
         else:
             preparation.settle_split()
-        return preparation.finish(spool_file, workers)
+        return preparation.finish(spool_file, workers, earlier)
 
 
 class _Preparation:
@@ -166,7 +173,7 @@ class _Preparation:
         distinct = len(np.unique(np.nan_to_num(np.hstack(cells)), axis=0)) if cells else 0
         return distinct * 2 > len(self._sample)
 
-    def finish(self, spool_file: int, workers: int) -> Prepared:
+    def finish(self, spool_file: int, workers: int, earlier: Sequence[LocalVersion]) -> Prepared:
         scan, sample, split, incumbent = self._scan, self._sample, self._split, self._incumbent
         returning = self._entities.returning
         backtest = None if self._evaluation else choose_backtest(scan, sample, returning)
@@ -226,11 +233,31 @@ class _Preparation:
             encoder.features,
             spool,
             backtest_spool,
-            dataclasses.replace(evidence, is_learned=is_learned, threshold=tracking.threshold),
+            dataclasses.replace(
+                evidence,
+                is_learned=is_learned,
+                threshold=tracking.threshold,
+                later=tuple(self._later_rows(labels, earlier)),
+            ),
             inheritance,
             self._has_new_split,
             tracking,
+            sample_keys(scan),
         )
+
+    def _later_rows(self, labels: Labels, earlier: Sequence[LocalVersion]) -> Iterator[LaterRows]:
+        scan, split_number = self._scan, self._incumbent.split_number + self._has_new_split
+        for version in earlier:
+            if len(records := records_after(scan, version, split_number)):
+                truth = Labelled.of(
+                    labels.schema,
+                    labels.facts,
+                    labels.true(records),
+                    self._weights(records),
+                    in_time_order=bool(scan.roles.time),
+                    groups=records["key"] if scan.roles.is_grouped else None,
+                )
+                yield LaterRows(version, scan.tensors(records), truth)
 
     def _tracking(self, labels: Labels) -> Tracking:
         learning, roles, threshold = self._learning, self._scan.roles, None
