@@ -11,6 +11,7 @@ from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.errors import Code, StatusError, invalid
 from nightgate_core.runtime.libtensorflow import api
 from nightgate_serving.inference.batch_queue import BatchQueue
+from nightgate_serving.inference.buffers import give_back_memory
 from nightgate_serving.inference.call import Call, Source
 from nightgate_serving.inference.context import WorkerContext
 from nightgate_serving.inference.explaining import ExplainQueue
@@ -211,6 +212,8 @@ class Catalog:
         leaving, self._retired = self._retired[:count], self._retired[count:]
         self._last_observations += [seen for old in leaving for seen in old.observations()]
         self._loader.submit(leaving.clear)  # Closing a model would stall the loop.
+        if count:
+            self._loader.submit(give_back_memory)
 
     async def _load(
         self, name: str, path: Path, signatures_in_use: Collection[str], threads: ThreadPoolExecutor

@@ -13,6 +13,7 @@ from nightgate_serving.http.connection import Connection
 from nightgate_serving.http.routes import Route, RouteTable
 from nightgate_serving.http.site import Site
 from nightgate_serving.http.wsgi import WsgiBridge
+from nightgate_serving.inference.buffers import give_back_memory
 from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.protocols.tf_serving import http_routes as tf_serving
 from nightgate_serving.worker.flask_app import create_app
@@ -114,6 +115,8 @@ class HttpServer:
         shortest = min(self._settings.http_timeout_seconds, self._settings.read_timeout_seconds)
         asyncio.get_running_loop().call_later(max(min(shortest / 5, 1.0), 0.01), self._sweep)
         self._site.sweep()
+        if (shared := self._catalog.shared).buffers.has_emptied():
+            shared.threads.submit(give_back_memory)
 
 
 def _route_table(queries: Queries) -> RouteTable:
