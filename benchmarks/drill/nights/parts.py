@@ -46,8 +46,11 @@ def run(options):
                 sound.add(case.kind, name, night.published and case.has_learned, about)
                 if night.published and case.new_rows is not None:
                     honest.add(case.kind, name, *_is_honest(night, case.new_rows, seed))
-    for tally in (sound, broken, honest):
-        tally.show()
+    sound.show()
+    if cases is _every_night:  # It has only sound nights.
+        return
+    broken.show()
+    honest.show()
     checks = {k: ", ".join(f"{c} {n}" for c, n in v.most_common()) for k, v in objections.items()}
     print_table(["Broken", "The checks that stopped it"], checks.items())
 
