@@ -13,7 +13,7 @@ import numpy as np
 from nightgate_core.data.tensors import Array, is_float
 from nightgate_core.gate.roles import are_probabilities, impossible_probabilities, is_within_unit
 from nightgate_core.gate.shifts import logit_shifts
-from nightgate_core.statistics.estimates import logit, spread
+from nightgate_core.statistics.estimates import logit, spread, standardised
 from nightgate_core.versions.limits import Limits, Role
 from nightgate_core.versions.verdict import Finding, finding
 
@@ -25,7 +25,9 @@ _MAX_SATURATED_SHARE = 0.9
 _MAX_IMPOSSIBLE_SHARE = 0.2  # Fewer such rows are counted one by one, after the switch.
 _OUTLIER_FENCE = 6  # Times the distance from the median that three rows in four stay within.
 _STANDARD_ERRORS = 2.5
-_RELATED = 0.75  # A correlation this high is no accident, whatever the slope.
+# A correlation this high is no accident, whatever the slope. Over many columns, less will do.
+_RELATED = 0.75
+_MIN_SCORE_CORRELATION = 0.15  # Two sound recommenders may agree on little more than this.
 _MIN_KAPPA = 0.15  # Agreement beyond chance, where 1 is perfect.
 _MIN_MOVED_ROWS, _MOVED_SHARE = 4, 0.7  # Of one class, that went to one other class.
 
@@ -74,7 +76,7 @@ class OutputComparison:
         ours, theirs = (cube.astype(np.float64).clip(-1e100, 1e100) for cube in (ours, theirs))
         if role == "logits":
             ours, theirs, role = as_probabilities(ours), as_probabilities(theirs), "probabilities"
-        if role == "probabilities":
+        if role == "probabilities" and not is_flat(theirs, role):
             yield self._judge_form(ours, theirs)
         if role == "probabilities" and _are_alike_probabilities(ours, theirs):
             yield from self._compare_probabilities(ours, theirs)
@@ -94,6 +96,8 @@ class OutputComparison:
             yield self._judge_scale(_table(ours), _table(theirs))
             gap = 0.05 * _size(theirs)
             yield from self._judge_relation(_table(ours), _table(theirs), len(ours), min_gap=gap)
+        elif role == "scores" and ours.shape[1:] == (1, 1):
+            yield self._judge_ranking(ours.ravel(), theirs.ravel())
 
     def _compare_probabilities(self, ours: Array, theirs: Array) -> Iterator[Finding]:
         is_exclusive = theirs.shape[2] > 1 and are_probabilities(_table(theirs))
@@ -216,11 +220,26 @@ class OutputComparison:
         relation = "is inverted against" if correlation < -0.5 else "hardly follows"
         yield finding(
             "relation",
-            sound=is_close or correlation >= _RELATED or slope + doubt >= limit,
+            sound=is_close
+            or correlation >= _RELATED / ours.shape[1] ** 0.25
+            or slope + doubt >= limit,
             value=slope,
             limit=limit,
             fault=f"Output {self.name!r} {relation} that of {self.other} on the same rows "
             f"(slope {slope:.2f}, minimum {limit:.2g}).",
+        )
+
+    def _judge_ranking(self, ours: Array, theirs: Array) -> Finding:
+        """Only the order of scores matters, and a retrain may change much of that."""
+        correlation = float((standardised(ours) * standardised(theirs)).mean())
+        relation = "is inverted against" if correlation < -0.2 else "does not follow"
+        return finding(
+            "relation",
+            sound=correlation + 1.5 / math.sqrt(len(ours)) >= _MIN_SCORE_CORRELATION,
+            value=correlation,
+            limit=_MIN_SCORE_CORRELATION,
+            fault=f"Output {self.name!r} {relation} that of {self.other} on the same rows "
+            f"(correlation {correlation:.2f}).",
         )
 
     def _compare_discrete(self, ours: Array, theirs: Array, role: Role) -> Iterator[Finding]:

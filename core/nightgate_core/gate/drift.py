@@ -1,7 +1,7 @@
 """Watches one version's live traffic by itself. What this finds is an alert, never a rollback."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 from msgspec import Struct
@@ -94,8 +94,10 @@ class DriftWindow:
             self._usual = {name: _steady(reference) for name, reference in self.held_out.items()}
             self.distinct = Window(WINDOW_ROWS)
 
-    def drift(self, max_drift: float, *, are_recent_rows_varied: bool) -> dict[str, Drift]:
-        """A column is left out while there is too little data."""
+    def drift(
+        self, max_drift: float, *, are_recent_rows_varied: bool, unitless: Container[str] = ()
+    ) -> dict[str, Drift]:
+        """A column is left out while there is too little data. Probabilities are `unitless`."""
         found = {}
         for name, cells in self.distinct.latest().items() if len(self.distinct) >= MIN_ROWS else ():
             if (usual := self._usual.get(name)) and usual.whole.rows:
@@ -103,9 +105,9 @@ class DriftWindow:
         if are_recent_rows_varied and len(self.recent) >= MIN_ROWS:
             for name, cells in self.recent.latest().items():
                 if (held_out := (self.held_out or {}).get(name)) and held_out.rows:
-                    gross = _judge_emptiness(cells, held_out) or _judge_unit(
-                        cells, self._usual[name]
-                    )
+                    gross = _judge_emptiness(cells, held_out)
+                    if not gross and name not in unitless:
+                        gross = _judge_unit(cells, self._usual[name])
                     found |= {name: gross} if gross else {}
         return found
 
@@ -134,7 +136,7 @@ def _steady(reference: Distribution) -> Variation:
 
 def _judge_shift(cells: Array, usual: Variation, max_drift: float) -> Drift:
     value, part, usual_share, share = distance(usual.whole, cells)
-    noise = _noise(cells, usual)
+    noise = _NOISE * math.sqrt(1 / len(cells) + 1 / usual.whole.rows)
     limit = max(max_drift + usual.distance, noise)
     was, now = f"{usual_share:.0%} of rows", f"{share:.0%} of rows"
     missing = _missing_share(cells)
@@ -160,30 +162,23 @@ def _judge_unit(cells: Array, usual: Variation) -> Drift | None:
         return None
     numbers, edges = cells[np.isfinite(cells)].astype(np.float64), usual.whole.edges
     smallest, largest = usual.magnitudes
-    size, reach = magnitude(numbers), (edges[-1] - edges[0]) / 2
-    is_inside = (numbers >= edges[0] - reach) & (numbers <= edges[-1] + reach)
+    sizes, reach = np.abs(numbers), (edges[-1] - edges[0]) / 2
+    outside = float(((numbers < edges[0] - reach) | (numbers > edges[-1] + reach)).mean())
     # An hour or a weekday is rightly small for a while, and a month starts again at 1.
     is_calendar = len(edges) <= _CALENDAR_VALUES and bool((numbers == numbers.round()).all())
-    is_smaller = size * _UNIT_FACTOR < smallest and not is_calendar
     ceiling = _UNIT_FACTOR * max(largest, 1 if is_calendar else 0)
-    # A column that is mostly zero has no usual size, so there only its range can tell.
-    is_larger = size > ceiling and (
-        is_inside.mean() < 0.9 or np.median(np.abs(numbers)) > ceiling > 0
-    )
-    is_outside = is_inside.mean() < 0.5 and not (is_calendar and size <= _CALENDAR_VALUES)
-    if not (is_smaller or is_larger or is_outside):
-        return None
-    # Where a column jumps, as a sure classifier's output does, chance alone changes its size.
-    present = len(numbers) / len(cells)
-    value = min(distance(usual.whole, cells).value / present, 1)
-    limit = _noise(cells, usual) / math.sqrt(present)
-    if value <= limit:
-        return None
-    return Drift(True, "scale", round(value, 4), round(limit, 4), *_medians(cells, usual.whole))
-
-
-def _noise(cells: Array, usual: Variation) -> float:
-    return _NOISE * math.sqrt(1 / len(cells) + 1 / usual.whole.rows)
+    larger = float((sizes > ceiling).mean())
+    # Each sign is a share of the rows, with the share that chance or an odd day does not reach.
+    signs = [
+        (0.0 if is_calendar else float((sizes * _UNIT_FACTOR < smallest).mean()), 0.97),
+        (larger if ceiling else 0.0, 0.5),  # A column that is mostly zero has no usual size.
+        (min(larger, outside), 0.1),
+        (0.0 if is_calendar and magnitude(numbers) <= _CALENDAR_VALUES else outside, 0.5),
+    ]
+    for share, limit in signs:
+        if share > limit:
+            return Drift(True, "scale", round(share, 4), limit, *_medians(cells, usual.whole))
+    return None
 
 
 def _missing_share(cells: Array) -> float:

@@ -61,13 +61,13 @@ def infer_role(
     if are_probabilities(table):
         return "probabilities"
     if width == 1:
-        return "logits" if _SCORE.search(words) and _may_be_logits(table) else "quantity"
+        return "scores" if _SCORE.search(words) and _may_be_logits(table) else "quantity"
     if len(table) >= 10 and (np.diff(table) <= 0).all() and not schema:
         return "scores" if width > 2 or _SCORE.search(words) else "quantity"
     if _PROBABILITIES.search(words):
         return "probabilities" if is_within_unit(table) else "logits"
     if retrained is not None and _do_columns_match(cube, as_cube(retrained)):
-        return "logits" if table.min() < 0 and _may_be_logits(table) else "quantity"
+        return "logits" if _may_be_logits(table) else "quantity"
     return "embedding"
 
 
@@ -103,8 +103,8 @@ def _is_named_quantity(words: str, width: int) -> bool:
 
 
 def _may_be_logits(table: Array) -> bool:
-    """A credit score of 600 is none: as a probability, it would be 1 in every row."""
-    return bool(table.size) and float(np.abs(np.median(table))) < _MAX_USUAL_LOGIT
+    """Logits and similarities lie on both sides of zero. A credit score has a unit."""
+    return bool(table.min(initial=0) < 0 and np.abs(np.median(table)) < _MAX_USUAL_LOGIT)
 
 
 def _words(name: str) -> str:

@@ -1,8 +1,6 @@
 """Loads its own copies of versions, and runs the gate's replays on them."""
 
 import asyncio
-import contextlib
-import ctypes
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +22,7 @@ from nightgate_core.versions.limits import Role
 from nightgate_core.versions.verdict import Verdict
 from nightgate_serving.checker.comparison import Comparison, Randomness
 from nightgate_serving.config.settings import Settings
+from nightgate_serving.inference.buffers import give_back_memory
 from nightgate_serving.inference.servable import Servable
 from nightgate_serving.inference.warmup import read_warmup
 from nightgate_serving.ipc.messages import (
@@ -99,8 +98,7 @@ class Checker:
 
         def close() -> None:
             leaving.clear()
-            with contextlib.suppress(AttributeError):  # Only glibc has it, and only glibc needs it.
-                ctypes.CDLL(None).malloc_trim(0)
+            give_back_memory()
 
         if leaving:
             self._threads.submit(close)

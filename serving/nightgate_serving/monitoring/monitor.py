@@ -65,11 +65,12 @@ class Monitor:
 
     def review(self, limits: Limits, alerts: Alerts) -> None:
         is_varied = len(set(self._recent_keys)) >= _MIN_VARIED_ROWS
-        inputs, outputs = (
-            window.drift(limits.max_drift, are_recent_rows_varied=is_varied)
-            for window in (self._inputs, self._outputs)
-        )
         roles = self.roles(limits)
+        chances = [k for k in self._sketches if self._role(k, roles) == "probabilities"]
+        inputs, outputs = (
+            window.drift(limits.max_drift, are_recent_rows_varied=is_varied, unitless=unitless)
+            for window, unitless in ((self._inputs, []), (self._outputs, chances))
+        )
         outputs = {k: v for k, v in outputs.items() if self._role(k, roles) not in _UNWATCHED}
         moved = {f"column {name!r}": drift for name, drift in inputs.items() if drift.drifted}
         moved |= {f"output {name!r}": drift for name, drift in outputs.items() if drift.drifted}
