@@ -1,136 +1,267 @@
-"""The dashboard of a real server, as it is sent and as a browser builds it."""
+"""The dashboard of a real server, in Chromium. The tests skip if that is not installed."""
 
+import getpass
 import json
-import os
+import re
+import shlex
 import shutil
+import string
 import subprocess
-from html.parser import HTMLParser
+import time
 
 import pytest
 
+from tests.commands.in_process import nightgate
+from tests.dashboard.browsing import CLASS, COLUMN, MODEL, PHONE, link, proxy, rows, text
 from tests.support import models
-from tests.support.churn import churn_table
-from tests.support.command import eventually, nightgate
+from tests.support.command import eventually
 from tests.support.server import Server
 
-MODEL = "<i>it's&amp;"
-COLUMN = "<img src=x onerror=alert(1)> $(id)"
-CLASS = "yes\"><script>document.title='run'</script>"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 
 
-class Page(HTMLParser):
-    """The text of each model's section by name, the commands, and every tag."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.links, self._sections, self.commands = set(), [], [], []
-        self._is_command = False
-        self.feed(html)
-        texts = [" ".join("".join(parts).split()) for parts in self._sections]
-        self.sections = {text.split()[0]: text for text in texts}
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-        self._sections += [[]] * (tag == "section")
-        self._is_command = tag == "pre"
-
-    def handle_endtag(self, tag):
-        self._is_command = False
-
-    def handle_data(self, text):
-        self.commands += [text] * self._is_command
-        if self._sections:
-            self._sections[-1].append(text)
+def paste(page):
+    return json.loads(subprocess.check_output(page.text_content("#try pre"), shell=True))
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder, data = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("data") / "data.csv"
-    table = churn_table().rename({"months": COLUMN})
-    table.with_columns(table["churned"].replace("yes", CLASS)).write_csv(data)
-    nightgate("train", data, "--label=churned", "--export", folder / MODEL, "--model=linear")
-    shutil.copytree(folder / MODEL, folder / "sound")
-    for version in (2, 3):
-        models.place(folder / "sound/1", folder / "sound", version)
-    models.place(models.logistic(), folder / "broken", 1)
-    with Server(folder) as server:
-        server.predict("broken", models.rows(300))
-        server.predict(MODEL, [{"plan": "pro", COLUMN: 30 + row / 100} for row in range(900)])
-        models.place(models.collapsed(), folder / "broken", 2)
-        server.wait_for_verdict("broken", 2, "refused")
-        eventually(lambda: "drift" in server.alerts(MODEL))
-        yield server
+def test_the_list_puts_the_most_urgent_first_and_links_by_name(visit, server):
+    page = visit(server.url)
+    words = page.locator(".models .word").all_inner_texts()
+    assert words == sorted(words, key=["Not fine", "Take a look", "Fine"].index)
+    assert len(set(words)) == 3
+    for name in (MODEL, "sound"):
+        page.get_by_role("link", name=name, exact=True).click()
+        page.wait_for_url(link(server, name))
+        assert text(page, "h1").startswith(name)
+        page.get_by_role("link", name="nightgate").click()
 
 
-@pytest.fixture(scope="module", params=["sent", "in a browser"])
-def page(request, server, tmp_path_factory):
-    if request.param == "sent":
-        return Page(server.get("/").text)
-    if not CHROMIUM:
-        pytest.skip("Chromium is not installed")
-    flags = [
-        *("--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"),
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        f"--user-data-dir={tmp_path_factory.mktemp('profile')}",
-        *["--no-sandbox"] * (os.geteuid() == 0),
+def test_a_sound_model_lists_versions_from_before_the_server_started(visit, server):
+    page = visit(link(server, "sound"))
+    assert text(page, "#health").startswith("sound Fine Version 3 is live.")
+    assert "Too little data" in text(page, "#drift")
+    assert [row[:2] for row in rows(page, "#versions")] == [
+        [version, "passed"] for version in ("3 live", "2", "1")
     ]
-    command = [CHROMIUM, *flags, "--dump-dom", server.url]
-    return Page(subprocess.check_output(command, text=True, timeout=180))
 
 
-def test_the_most_urgent_model_comes_first(page):
-    assert list(page.sections) == ["broken", MODEL, "sound"]
+def test_a_refusal_says_why_as_the_terminal_does(visit, server, folder):
+    shown = text(visit(link(server, "refused")), "#health")
+    assert shown.startswith(
+        "refused Not fine Version 1 is live. The newest, version 2, was refused."
+    )
+    assert nightgate("status", folder / "refused").stdout.splitlines()[0] in shown
+    assert server.sanity("refused")["versions"][0]["findings"]
+    for found in server.sanity("refused")["versions"][0]["findings"]:
+        assert found["status"] != "refused" or found["message"] in shown
 
 
-def test_a_refusal_says_why_and_what_is_live(page, server):
-    text, refused = page.sections["broken"], server.sanity("broken")["versions"][0]
-    assert text.startswith("broken Not fine Version 1 is live. The newest, version 2, was refused.")
-    assert refused["reason"] in text
-    assert "on 300 live rows" in text
+def test_the_command_for_a_refusal_works_and_the_open_page_follows(visit, server):
+    page = visit(server.url)
+    page.get_by_role("link", name="promoted", exact=True).click()
+    program, *words = shlex.split(page.inner_text(".banner pre"))
+    assert (program, words[0], words[-1]) == ("nightgate", "promote", "2")
+    nightgate(*words)
+    page.get_by_text("Version 2 is live.").wait_for(timeout=60_000)  # Nobody reloads it.
+    assert page.url == link(server, "promoted")
 
 
-def test_drift_names_the_column(page):
-    text = page.sections[MODEL]
-    assert text.startswith(f"{MODEL} Take a look Version 1 is live. It passed the gate. Drift:")
-    assert COLUMN in text.partition("Drift by column")[2]
-    assert {"rect", "polyline"} <= page.tags  # The live histogram, and the reference over it.
+def test_failing_requests_give_a_warning_with_the_cause(visit, server):
+    def after_failures(count, word):
+        for _ in range(count):
+            assert not server.post("failing:predict", {"instances": [{COLUMN: 1}]}).ok
+        eventually(lambda: word in server.get("/?model=failing").text)
+        return text(visit(link(server, "failing")), "#health")
+
+    for count, word in ((2, "Take a look"), (40, "Not fine")):
+        shown = after_failures(count, word)
+        assert shown.startswith(f"failing {word}")
+        assert "100% of the last minute's requests failed" in shown
+        assert "INVALID_ARGUMENT, because of input 'plan'" in shown
 
 
-def test_a_sound_model_lists_versions_from_before_the_server_started(page):
-    text = page.sections["sound"]
-    assert text.startswith("sound Fine Version 3 is live.")
-    assert "Too little data" in text
-    assert text.partition("Versions")[2].count("held-out rows") == 3
+def test_a_lost_directory_has_its_cause_and_next_step(visit, server, folder):
+    (folder / "lost").rename(folder / ".lost")
+    eventually(lambda: "storage" in server.alerts("lost"))
+    shown = text(visit(link(server, "lost")), "#health")
+    assert shown.startswith("lost Take a look Version 1 is live.")
+    assert f"{folder / 'lost'} has no versions" in shown
+    assert "Next: Restore the directory or its mount." in shown
 
 
-def test_names_stay_text_and_nothing_is_fetched(page):
-    assert f"probabilities[{CLASS}]" in page.sections[MODEL]
-    assert not page.tags & {"script", "img", "i"}
-    assert {link for link in page.links if link[0] != "#"} == {"data:,", "metrics", "openapi.json"}
+def test_a_drifted_column_has_its_usual_and_present_values(visit, server):
+    page = visit(link(server, MODEL))
+    assert text(page, "h1") == f"{MODEL} Take a look"
+    assert repr(COLUMN) in text(page, ".banner")
+    values = (
+        r"Usually a median of (\d+), mostly \d+ to \d+\. Now a median of (\d+), mostly 3\d to 3\d"
+    )
+    usual, now = re.search(values, text(page, "#drift").partition(COLUMN)[2]).groups()
+    assert (int(usual), int(now)) == pytest.approx((20, 34.5), abs=2.5)
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
-def test_each_request_can_be_pasted_into_a_shell(page):
-    answers = [json.loads(subprocess.check_output(line, shell=True)) for line in page.commands]
-    assert ["predictions" in answer for answer in answers] == [False, True, True]
-    assert answers[0]["model_spec"]["name"] == "broken"  # Nothing is known of its rows.
+def test_a_charts_caption_is_of_the_charts_rows(visit, server):
+    """Most calls repeated one row, which the chart counts once."""
+    caption = text(visit(link(server, MODEL)), "#outputs figcaption")
+    (middle,) = server.predict("sound", [{"plan": "pro", COLUMN: 34.5}])
+    median = float(re.search(r"Median (\S+) on the latest", caption)[1])
+    assert median == pytest.approx(middle["probabilities"][1], abs=0.02)
 
 
-def test_the_terminal_gives_the_same_answer(page, server):
-    base = next(word for word in server.process.args if "models" in word)
-    headline = nightgate("status", f"{base}/broken").stdout.splitlines()[0]
-    assert "refused" in headline
-    assert headline in page.sections["broken"]
+def test_roles_and_the_columns_that_matter(visit, server):
+    page = visit(link(server, MODEL))
+    assert "probabilities has the role probabilities: the chance" in text(page, "#outputs")
+    assert [row[0] for row in rows(page, "#importance")] == [COLUMN, "plan"]
 
 
-def test_it_is_read_only(server):
+def test_six_nights_from_one_distribution_are_no_change(visit, server):
+    nights = eventually(lambda: server.sanity("steady")["nights"])[:6]
+    scores = [night["held_out"]["metrics"]["auc"] for night in nights]
+    assert max(scores) - min(scores) > 0.02  # The luck of the rows, which must not pass for news.
+    page = visit(link(server, "steady"))
+    assert "No change on 5 of 5 nights." in text(page, "#nights")
+    assert "Refused nights are left out" in text(page, "#nights")
+    assert page.locator("#nights circle").count() == 5
+    assert rows(page, "#versions")[0][3] == "No change"
+    assert "auc" not in text(page, "main").lower()
+
+
+def test_a_real_fall_stands_out(visit, server):
+    page = visit(link(server, "declining"))
+    assert "No change on 4 of 5 nights. Worse on 1 of 5 nights." in text(page, "#nights")
+    assert rows(page, "#versions")[0][3].startswith("Worse: log loss")
+    *usual, last = (dot.bounding_box()["y"] for dot in page.locator("#nights circle").all())
+    assert last < min(usual) - 50
+
+
+def test_later_rows_and_segments(visit, server):
+    page, night = visit(link(server, "steady")), server.sanity("steady")["nights"][5]
+    loss = night["later"][0]["score"]["metrics"]["log_loss"]
+    assert f"Version 5: log loss {loss:.3g} ±" in text(page, "#later")
+    assert page.locator("#later circle").count() == 5
+    assert [row[0] for row in rows(page, ".segments")] == ["north 100 rows", "south 200 rows"]
+
+
+def test_many_classes_make_one_full_chart(visit, server):
+    page = visit(link(server, "letters"))
+    assert [row[0] for row in rows(page, "#outputs")] == list(string.ascii_uppercase)
+    assert page.locator("#outputs figure").count() == 1
+    assert min(bar.bounding_box()["width"] for bar in page.locator("#outputs .bar div").all()) > 20
+
+
+@pytest.mark.parametrize("model", [None, MODEL, "refused", "letters", "declining"])
+def test_a_phone_can_read_it(visit, server, model):
+    page = visit(link(server, model) if model else server.url, **PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+    sentences = page.locator(".models div, .banner p, .rows td:last-child, .detail").all()
+    assert min(sentence.bounding_box()["width"] for sentence in sentences) > 250
+
+
+def test_names_stay_text_and_nothing_else_is_fetched(visit, server):
+    page, fetched = visit(server.url), []
+    assert MODEL in text(page, ".models")
+    assert not page.locator("img, i, script").count()
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(link(server, MODEL))
+    assert f"probabilities[{CLASS}]" in text(page, "#outputs")
+    assert (page.locator("img, i").count(), page.locator("script").count()) == (0, 1)
+    assert fetched == [link(server, MODEL)]
     assert server.session.post(server.url).status_code in (400, 404, 405)
     assert server.get("/").headers["Content-Security-Policy"].startswith("default-src 'none'")
 
 
-def test_a_model_with_no_version_yet(tmp_path):
-    with Server(f"--model_base_path={tmp_path}", "--model_name=new", ready=False) as server:
-        sections = eventually(lambda: Page(server.get("/").text).sections)
-    assert sections == {"new": "new Not fine Nothing can be served."}
+def test_an_unknown_model_gets_a_page_that_keeps_trying(visit, server):
+    page = visit(link(server, "<i>gone"))
+    assert "There is no model '<i>gone'" in text(page, ".banner")
+    assert page.locator("meta[http-equiv=refresh]").count() == 1
+    assert server.get("/?model=gone").status_code == 404
+
+
+@needs_curl
+def test_try_it_works_behind_a_proxys_prefix(visit, server):
+    with proxy(server, "/ml/team") as address:
+        page = visit(f"{address}/")
+        page.get_by_role("link", name="sound", exact=True).click()
+        page.wait_for_url(f"{address}/?model=sound")
+        assert address + "/v1/models/sound:predict" in text(page, "#try pre")
+        assert "predictions" in paste(page)
+    assert paste(visit(link(server, "refused")))["model_spec"]["name"] == "refused"
+    assert "predictions" in paste(visit(link(server, MODEL)))
+
+
+def test_without_scripts_try_it_follows_the_proxys_headers(visit, server):
+    forwarded = {"Proto": "https", "Host": "example.com", "Prefix": "/it's/"}
+    headers = {f"X-Forwarded-{name}": value for name, value in forwarded.items()}
+    page = visit(link(server, "sound"), java_script_enabled=False, extra_http_headers=headers)
+    command = shlex.split(page.text_content("#try pre"))
+    assert command[1] == "https://example.com/it%27s/v1/models/sound:predict"
+
+
+def test_each_decision_has_who_why_and_when_across_a_restart(visit, tmp_path):
+    base = tmp_path / "m"
+    for version in (1, 2):
+        models.place(models.logistic(), base, version)
+    with Server(base) as server:
+        server.wait_until_live("m", 2)
+        for action, *version in (["rollback"], ["pin", 1], ["promote", 2], ["unpin"]):
+            nightgate(action, base, *version, "--reason", f"<b>{action}</b> for a reason")
+        eventually(lambda: len(server.sanity("m")["decisions"]) == 4)
+        server.wait_until_live("m", 2)
+        before = rows(visit(server.url), "#decisions")
+        since = [entry["since"] for entry in server.sanity("m")["versions"]]
+    assert [row[1:] for row in before] == [
+        [f"Version {what}", f"by {getpass.getuser()}", f"<b>{action}</b> for a reason"]
+        for action, what in (
+            ("unpin", "1 unpinned"),
+            ("promote", "2 promoted"),
+            ("pin", "1 pinned"),
+            ("rollback", "2 rolled back"),
+        )
+    ]
+    stored = json.loads(next(base.glob(".nightgate/decisions/*-unpinned-*")).read_text())
+    assert before[0][0] == time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(stored["time"]))
+    with Server(base) as server:
+        assert rows(visit(server.url), "#decisions") == before
+        eventually(lambda: [entry["since"] for entry in server.sanity("m")["versions"]] == since)
+
+
+@pytest.fixture(scope="module")
+def locked_server(browser, tmp_path_factory):
+    """It needs a token, and has 60 models whose directories are empty or missing."""
+    folder = tmp_path_factory.mktemp("locked")
+    (folder / "m0").mkdir()
+    (folder / "token").write_text("s3cret")
+    entries = (
+        f'config {{ name: "m{n}" base_path: "{folder}/m{n}" model_platform: "tensorflow" }}'
+        for n in range(60)
+    )
+    (folder / "config").write_text(f"model_config_list {{ {' '.join(entries)} }}")
+    flags = (f"--model_config_file={folder}/config", f"--token-file={folder}/token")
+    with Server(*flags, ready=False) as server:
+        eventually(lambda: "m59" in server.get("/", auth=("", "s3cret")).text)
+        yield server
+
+
+SIGNED_IN = {"http_credentials": {"username": "anyone", "password": "s3cret"}}
+
+
+def test_signing_in(visit, locked_server):
+    """Playwright gives the password only when Chromium would show its prompt."""
+    assert text(visit(locked_server.url, **SIGNED_IN), "h1") == "60 models"
+    page = visit("about:blank", http_credentials={"username": "anyone", "password": "wrong"})
+    assert page.goto(locked_server.url).status == 401
+
+
+@pytest.mark.parametrize("model", ["m0", "m1"])
+def test_an_empty_or_missing_directory_has_its_cause_and_next_step(visit, locked_server, model):
+    page = visit(link(locked_server, model), **SIGNED_IN)
+    base = shlex.split(page.inner_text(".banner pre"))[-1]
+    assert base.endswith(f"/{model}")
+    assert f"{base} has no versions: it is empty, or it is missing." in text(page, ".banner")
+    assert "Next: Check the path" in text(page, ".banner")
+
+
+def test_sixty_models_make_a_small_page(visit, locked_server):
+    page = visit(locked_server.url, **SIGNED_IN)
+    assert page.locator(".models li").count() == 60
+    assert len(page.content()) < 40_000

@@ -1,84 +1,81 @@
-"""Renders the dashboard from the sanity reports. It has no scripts and no outside assets."""
+"""The dashboard's route: a list of the models, and a page for each. It has no outside assets."""
 
+import base64
+import hashlib
 import json
 import shlex
 import time
-from typing import TypeVar
+from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import quote
 
-from flask import render_template
+from flask import Flask, Response, render_template, request
 
-from nightgate_core.versions.history import headline
-from nightgate_serving.ipc.report import LISTED_VERSIONS, Histogram, ModelReport, VersionReport
+from nightgate_core.errors import StatusError
+from nightgate_serving.dashboard import charts, trends, wording
+from nightgate_serving.dashboard.health import health_of
+from nightgate_serving.ipc.report import LISTED_VERSIONS, ModelReport, VersionReport
+from nightgate_serving.statuses import http_status, message_of
 
-CONTENT_POLICY = (
-    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
-)
+REFRESH_SECONDS = 15
 
-_MAX_CHARTS = 6
-_FINE = ("passed", "promoted")
-_UNSURE = ("unverified", "waiting")
-_BROKEN_OUTPUTS = ("broken", "collapse", "non_finite", "bounds")
-_TONES = {"bad": "Not fine", "unsure": "Take a look", "good": "Fine"}  # Most urgent first.
-
-T = TypeVar("T")
+_SCRIPT = Path(__file__).with_name("templates").joinpath("address.js").read_text()
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    f"script-src 'sha256-{_SCRIPT_HASH}'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+}
 
 
-def render_dashboard(reports: list[ModelReport], origin: str, *, has_token: bool) -> str:
-    models = [
-        {
-            "report": report,
-            "tone": _tone(report),
-            "headline": _headline(report),
-            "reasons": _reasons(report),
-            "versions": _versions(report),
-            "charts": _charts(report),
-            "drift": sorted(
-                [*report.drift.inputs.items(), *_without_mirror(report.drift.outputs)],
-                key=lambda entry: -entry[1].value / (entry[1].limit or 1),
-            ),
-            "request": _request(report, origin, has_token=has_token),
-        }
-        for report in sorted(reports, key=lambda r: (list(_TONES).index(_tone(r)), r.model))
-    ]
-    return render_template(
-        "dashboard.html",
-        models=models,
-        words=_TONES,
-        now=time.time(),
-        moment=_moment,
-        span=_span,
-        number=_number,
+def add_dashboard(
+    app: Flask, read_reports: Callable[[str | None], list[ModelReport]], *, has_token: bool
+) -> None:
+    """`read_reports` takes a model's name, or None for all of them."""
+    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.filters.update(wording.FILTERS)
+
+    # A model's link is a query. A browser would not reload a link with a fragment, and a longer
+    # path would break the relative links that make the page work behind any proxy.
+    @app.get("/")
+    def dashboard() -> Response:
+        try:
+            reports = read_reports(request.args.get("model"))
+        except StatusError as error:  # As a page, it goes on reloading until the fault is over.
+            return _page("error.html", http_status(error), message=message_of(error))
+        if len(reports) == 1:
+            return _model_page(reports[0], has_token=has_token)
+        models = [(health_of(report), report) for report in reports]
+        models.sort(key=lambda model: (model[0].urgency, model[1].model))
+        return _page("models.html", models=models)
+
+
+def _page(template: str, status: int = 200, **values: object) -> Response:
+    page = render_template(template, now=time.time(), refresh_seconds=REFRESH_SECONDS, **values)
+    return Response(page, status, _HEADERS)
+
+
+def _model_page(report: ModelReport, *, has_token: bool) -> Response:
+    nights = trends.trusted(report.nights)
+    return _page(
+        "model.html",
+        report=report,
+        health=health_of(report),
+        versions=_listed_versions(report),
+        nights=nights,
+        differences={night.version: night.difference for night in nights if night.difference},
+        charts=charts,
+        trends=trends,
+        wording=wording,
+        has_token=has_token,
+        address=_address(),
+        route=f"/v1/models/{quote(report.model, safe='')}",
+        body=_example_body(report),
+        script=_SCRIPT,
     )
 
 
-def _tone(report: ModelReport) -> str:
-    newest = report.versions[0].verdict if report.versions else "waiting"
-    is_broken = any(alert.kind in _BROKEN_OUTPUTS for alert in report.alerts)
-    if report.live_version is None or is_broken or newest not in (*_FINE, *_UNSURE):
-        return "bad"
-    return "good" if newest in _FINE and not report.alerts else "unsure"
-
-
-def _headline(report: ModelReport) -> str:
-    newest = (report.versions[0].version, report.versions[0].verdict) if report.versions else None
-    return headline(report.live_version, report.pinned_version, newest)
-
-
-def _reasons(report: ModelReport) -> list[tuple[str, str]]:
-    """Why the model is not fine: each failed check of the newest version, then each alert."""
-    reasons = []
-    if report.versions and (newest := report.versions[0]).verdict not in _FINE:
-        failed = [found for found in newest.findings if found.status == "refused"]
-        # A person's decision, or a rollback, says more than its findings do.
-        is_whole = " ".join(found.message for found in failed) == newest.reason
-        reasons = [(f.check, f.message) for f in failed] if is_whole else [("", newest.reason)]
-    if report.last_run and report.last_run.remark:
-        reasons.append(("training", report.last_run.remark))
-    return [*reasons, *((alert.kind, alert.message) for alert in report.alerts)]
-
-
-def _versions(report: ModelReport) -> list[VersionReport]:
+def _listed_versions(report: ModelReport) -> list[VersionReport]:
     """The latest, and the live one however old it is."""
     return [
         entry
@@ -87,47 +84,25 @@ def _versions(report: ModelReport) -> list[VersionReport]:
     ]
 
 
-def _charts(report: ModelReport) -> list[tuple[str, Histogram, float]]:
-    """Each with the height of its tallest bar. Outputs that moved most come first."""
-    moved = {name: drift.value for name, drift in report.drift.outputs.items() if drift.drifted}
-    charts = sorted(_without_mirror(report.histograms), key=lambda chart: -moved.get(chart[0], 0))
-    return [(name, h, max([*h.live, *h.reference]) or 1) for name, h in charts[:_MAX_CHARTS]]
+def _address() -> str:
+    """Where the reader reached the server, as far as the headers say. `address.js` knows better."""
+
+    def forwarded(part: str, otherwise: str) -> str:
+        return request.headers.get(f"X-Forwarded-{part}", otherwise).split(",")[0].strip()
+
+    origin = f"{forwarded('Proto', request.scheme)}://{forwarded('Host', request.host)}"
+    return quote(origin + forwarded("Prefix", "").rstrip("/"), safe=":/[]%")
 
 
-def _without_mirror(outputs: dict[str, T]) -> list[tuple[str, T]]:
-    """The probability of one of two classes says all there is to say about the other."""
-    is_pair = len(outputs) == 2 and all(name.startswith("probabilities[") for name in outputs)
-    return [(name, outputs[name]) for name in sorted(outputs)[is_pair:]]
-
-
-def _request(report: ModelReport, origin: str, *, has_token: bool) -> str:
-    url = f"{origin}/v1/models/{quote(report.model, safe='')}"
-    curl = 'curl -H "Authorization: Bearer $NIGHTGATE_TOKEN"' if has_token else "curl"
+def _example_body(report: ModelReport) -> str | None:
+    """Quoted for a shell."""
     if report.example_row is None:
-        return f"{curl} {shlex.quote(f'{url}/metadata')}"
+        return None
     row = {name: _short(cell) for name, cell in report.example_row.items()}
-    body = json.dumps({"instances": [row]}, ensure_ascii=False)
-    return f"{curl} {shlex.quote(f'{url}:predict')} -d {shlex.quote(body)}"
+    return shlex.quote(json.dumps({"instances": [row]}, ensure_ascii=False))
 
 
 def _short(cell: object) -> object:
     if not isinstance(cell, float):
         return cell
     return int(cell) if cell.is_integer() and abs(cell) < 1e15 else float(f"{cell:.6g}")
-
-
-def _moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
-
-
-def _span(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} s"
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "none"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"

@@ -10,7 +10,7 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
 from nightgate_core.errors import Code, StatusError, invalid
-from nightgate_serving.dashboard.page import CONTENT_POLICY, render_dashboard
+from nightgate_serving.dashboard.page import add_dashboard
 from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.protocols.tf_serving.openapi import describe_api
 from nightgate_serving.statuses import as_status, http_status, message_of
@@ -40,11 +40,7 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
             raise invalid("An OPTIONS request needs an http:// or https:// Origin.")
         return _json({})
 
-    @app.get("/")
-    def dashboard() -> Response:
-        address = f"{request.scheme}://{request.host}"
-        page = render_dashboard(on_loop(queries.reports()), address, has_token=has_token)
-        return Response(page, headers={"Content-Security-Policy": CONTENT_POLICY})
+    add_dashboard(app, lambda model: on_loop(queries.reports(model)), has_token=has_token)
 
     @app.get("/openapi.json")
     def openapi() -> Response:
