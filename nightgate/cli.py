@@ -14,6 +14,7 @@ COMMANDS = {
     "serve": "serve models over HTTP and gRPC",
     "predict": "score a file with the version that a server would pick",
     "evaluate": "score a version on labelled rows, by segment or beside another",
+    "outcomes": "set late labels against what callers were told",
     "check": "run the gate on any SavedModel",
     "publish": "gate another trainer's SavedModel and publish it",
     "convert": "write a table as tf.Example records",

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from nightgate_client import CallError, Signature, TensorSpec
-from nightgate_client.inputs import spare_columns, to_tensors
+from nightgate_client.inputs import spare_columns, to_tensors, with_ids
 
 NUMBER, TEXT = TensorSpec("DT_FLOAT", (-1,)), TensorSpec("DT_STRING", (-1,))
 COLUMNS = {
@@ -114,3 +114,21 @@ def test_spare_columns_are_named_without_their_values(form):
     table = Signature(1, {"n": NUMBER}, {}, frozenset(), ignores_extra_inputs=True)
     assert {name: cells.size for name, cells in spare_columns(data, table).items()} == {"email": 0}
     assert not spare_columns(data, Signature(1, {"n": NUMBER}, {}, frozenset()))
+
+
+@pytest.mark.parametrize(
+    ("data", "sent"),
+    [
+        ({"n": 1.5, "id": 7}, ["7"]),
+        ([{"n": 1.5}, {"n": 2.5, "id": "b"}], ["", "b"]),
+        (pl.DataFrame({"n": [1.5, 2.5], "id": [2**60, None]}), [str(2**60), ""]),
+        (pandas.DataFrame({"n": [1.5], "id": ["a"]}).set_index("id"), ["a"]),
+        ({"n": [1.5]}, []),
+        ({"n": [1.5, 2.5], "id": ["a"]}, []),
+        ({"n": [1.5], "id": [1e300]}, []),
+        (np.array([1.5]), []),
+    ],
+)
+def test_the_id_column_is_sent_if_it_is_usable(data, sent):
+    table = Signature(1, {"n": NUMBER}, {}, frozenset(), ignores_extra_inputs=True, id_column="id")
+    assert list(with_ids(to_tensors(data, table), data, table).get("id", [])) == sent

@@ -127,7 +127,7 @@ def test_merged_table_rows_are_read_as_each_would_be_alone(data, by_row):
 
     payloads, rows = zip(*map(quick.decode, bodies), strict=True)
     assert list(rows) == list(map(len, batches))
-    assert_same(quick.gather(list(payloads)), Feed.join(feeds))
+    assert_same(quick.gather(list(payloads))[0], Feed.join(feeds))
 
 
 @pytest.mark.parametrize("by_row", [True, False])
@@ -138,7 +138,7 @@ def test_a_long_request_is_read_in_parts_as_it_would_be_whole(by_row, odd):
     body = {"instances": rows} if by_row else {"inputs": {k: [r[k] for r in rows] for k in rows[0]}}
     feed, request_shape = general(body := json.dumps(body).encode(), endpoint)
     quick = CompiledDecoder(endpoint, request_shape, feed, by_row=by_row)
-    assert_same(quick.consume(quick.decode(body)[0]), feed)
+    assert_same(quick.consume(quick.decode(body)[0])[0], feed)
 
 
 nested = st.recursive(numbers | numbers | cells, lambda item: st.lists(item, max_size=3))
@@ -158,7 +158,7 @@ def test_the_quick_readers_accept_only_what_the_general_one_does(echo, key, valu
     first, request_shape = general(json.dumps({key: [[1, 2]]}).encode(), endpoint)
     quick, found = CompiledDecoder(endpoint, request_shape, first, by_row=key == "instances"), []
     with contextlib.suppress(*UNFIT):
-        found.append(quick.gather([quick.decode(body)[0]]))
+        found.append(quick.gather([quick.decode(body)[0]])[0])
     if bulk_numbers.IS_AVAILABLE and (bulk := bulk_numbers.read(body, endpoint.signature)):
         found.append(bulk[0])
     for feed in found:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from nightgate_client.errors import CallError, invalid
-from nightgate_client.inputs import spare_columns, to_tensors
+from nightgate_client.inputs import spare_columns, to_tensors, with_ids
 from nightgate_client.json_codec import JsonCodec
 from nightgate_client.messages import (
     Codec,
@@ -117,6 +117,7 @@ class Calls:
             frozenset(definition.get("defaults", ())),
             tuple(metadata["metadata"].get("classes", ())),
             target.signature in metadata["metadata"].get("ignores_extra_inputs", ()),
+            metadata["metadata"].get("id_column"),
         )
         return signature
 
@@ -162,7 +163,8 @@ class Calls:
     def _predict(
         self, target: Target, data: object, signature: Signature, deadline: float
     ) -> Call[Prediction]:
-        inputs, spare = to_tensors(data, signature), spare_columns(data, signature)
+        inputs = with_ids(to_tensors(data, signature), data, signature)
+        spare = spare_columns(data, signature)
         for _ in range(_MAX_SWITCHES + 1):
             parts: list[Prediction] = []
             for request in self._requests(target, inputs, spare, signature):
@@ -183,7 +185,7 @@ class Calls:
         size = self.settings.max_rows
         rows = _separable_rows(inputs, signature) if size else 0
         if not size or rows <= size:
-            request = self.request(target, inputs | spare)
+            request = self.request(target, spare | inputs)
             if rows < 2 or len(request.body) <= self.settings.max_request_bytes:
                 yield request
                 return
@@ -236,7 +238,10 @@ def _specs(tensors: dict[str, Any]) -> dict[str, TensorSpec]:
 
 def _separable_rows(inputs: Tensors, signature: Signature) -> int:
     """Zero unless every input and output is declared to have one entry for each row."""
-    specs = (*(signature.inputs[name] for name in inputs), *signature.outputs.values())
+    specs = (
+        *(signature.inputs[n] for n in inputs if n in signature.inputs),
+        *signature.outputs.values(),
+    )
     counts = {array.shape[:1] for array in inputs.values()}
     if len(counts) != 1 or not all(spec.shape and spec.shape[0] == -1 for spec in specs):
         return 0

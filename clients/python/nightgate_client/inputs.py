@@ -1,5 +1,6 @@
 """Finds each of a model's inputs in the caller's rows, columns, array or data frame."""
 
+import contextlib
 import difflib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,26 @@ def to_tensors(data: Any, signature: Signature) -> Tensors:
     """Columns that the model does not take are not sent."""
     columns = _columns(data, signature)
     return {name: _tensor(name, cells, signature.inputs[name]) for name, cells in columns.items()}
+
+
+def with_ids(inputs: Tensors, data: Any, signature: Signature) -> Tensors:
+    """Adds the model's id column, if the caller has it. Unusable ids never fail a call."""
+    if not (signature.ignores_extra_inputs and (name := signature.id_column)):
+        return inputs
+    cells: Any = ()
+    if isinstance(data, Mapping):
+        cells = data.get(name, ())
+    elif isinstance(data, Sequence):
+        cells = [row.get(name) for row in data if isinstance(row, Mapping)]
+    elif name in _column_names(data):
+        cells = data[name]
+    elif name in getattr(getattr(data, "index", None), "names", ()):  # From pandas.
+        cells = data.index.get_level_values(name)
+    with contextlib.suppress(TypeError, ValueError):
+        ids = as_texts([cells] if is_cell(cells) else cells)
+        if ids.shape == next(iter(inputs.values())).shape[:1] and any(ids):
+            return inputs | {name: ids}
+    return inputs
 
 
 def spare_columns(data: Any, signature: Signature) -> Tensors:

@@ -90,6 +90,7 @@ class Signature:
     optional_inputs: frozenset[str]
     classes: tuple[str, ...] = ()
     ignores_extra_inputs: bool = False
+    id_column: str | None = None  # It is no input. The server records answers by it.
 
 
 class Choice(TypedDict, total=False):

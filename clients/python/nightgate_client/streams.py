@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nightgate_client.calls import Call, Calls
 from nightgate_client.errors import CallError
-from nightgate_client.inputs import to_tensors
+from nightgate_client.inputs import to_tensors, with_ids
 from nightgate_client.messages import Prediction, Signature, Target
 from nightgate_client.proto_codec import streamed
 
@@ -23,7 +23,8 @@ class Stream:
     def message(self, data: object) -> bytes:
         """Data that does not fit is sent as an empty message, whose refusal holds its place."""
         try:
-            content = self._calls.request(self._target, to_tensors(data, self._signature)).body
+            inputs = with_ids(to_tensors(data, self._signature), data, self._signature)
+            content = self._calls.request(self._target, inputs).body
         except CallError as error:
             self._faults.append(error)
             return b""

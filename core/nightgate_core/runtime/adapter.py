@@ -30,6 +30,7 @@ from nightgate_core.runtime.scoring import (
 from nightgate_core.runtime.table_values import TableValues
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import Manifest, read_manifest
+from nightgate_core.versions.quality import Tracking
 
 
 class ModelAdapter:
@@ -39,6 +40,7 @@ class ModelAdapter:
     has_independent_rows = False
     # Whether NaN and "" stand for a missing value in every input.
     takes_missing_values = False
+    id_column: str | None = None  # It is no input. Servers record the answers of rows that have it.
     number_type: type[np.floating[Any]] = np.float64  # In which to read a table's numbers.
 
     def __init__(
@@ -151,6 +153,7 @@ class TableAdapter(ModelAdapter):
         # Its rows can always be merged, and it takes a batch of any size.
         super().__init__(path, manifest, model, BatchSizes(True, sizes.max_rows))
         self.schema = manifest.schema
+        self.id_column = Tracking.of(manifest).id_column
         self.values = TableValues(manifest.schema, manifest.spellings)
 
     def interfaces(self) -> dict[str, Interface]:
@@ -158,7 +161,8 @@ class TableAdapter(ModelAdapter):
         return {n: found for n, found in super().interfaces().items() if n != PACKED_SIGNATURE}
 
     def facts(self) -> dict[str, object]:
-        return super().facts() | {"ignores_extra_inputs": [DEFAULT_SIGNATURE]}
+        named = {"id_column": self.id_column} if self.id_column else {}
+        return super().facts() | {"ignores_extra_inputs": [DEFAULT_SIGNATURE]} | named
 
     def signature_for(self, method: str) -> str:
         return method

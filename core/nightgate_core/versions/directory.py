@@ -5,6 +5,7 @@
     BASE/.nightgate/attempts/8/          a reserved number, with its staged or refused export
     BASE/.nightgate/decisions, servers   see `record_folders`
     BASE/.nightgate/nights/8.json        the track record
+    BASE/.nightgate/answers/             see `answers`
     BASE/.nightgate/training/            the trainer's lock and its own files
 
 It rests on three things that the file system must do: `mkdir` fails if the name is taken, a
@@ -18,17 +19,18 @@ import shutil
 import socket
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.files import flush, flush_tree, open_locked
 from nightgate_core.versions import version_files
+from nightgate_core.versions.answers import AnswerBlock, AnswerFolder
 from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.decisions import Decision, Decisions
 from nightgate_core.versions.limits import LIMITS_FILE, Limits, read_limits
-from nightgate_core.versions.quality import Night
+from nightgate_core.versions.quality import Night, Outcomes
 from nightgate_core.versions.record_folders import RecordFolders
 from nightgate_core.versions.records import LastRun, ServerRecord
 from nightgate_core.versions.store import (
@@ -69,6 +71,7 @@ class DirectoryStore(VersionStore):
         self._base, self._private = base, base / PRIVATE_FOLDER
         self._attempts = self._private / "attempts"
         self._records = RecordFolders(base, self._private, state_dir)
+        self._answers = AnswerFolder(self._private / "answers")
         self._names: list[str] | None = None  # From the last listing, unless it has to be redone.
         self._folders: dict[int, Path] = {}
         self._scan = DirectoryScan()
@@ -158,6 +161,35 @@ class DirectoryStore(VersionStore):
     @with_deadline
     def record_night(self, night: Night) -> None:
         self._records.write_night(night)
+
+    @with_deadline
+    def record_answers(self, blocks: Sequence[AnswerBlock]) -> None:
+        if self._answers.needs_new_file:
+            if not self._is_mounted():
+                raise NightgateError(f"{self._base} has no versions, so its mount may be lost.")
+            with contextlib.suppress(NightgateError):  # A mistake in the limits has its own alert.
+                self.remove_old_answers()
+        self._answers.append(blocks)
+
+    @with_deadline
+    def answer_files(self) -> list[str]:
+        return self._answers.names()
+
+    @with_deadline
+    def answers(self, name: str) -> list[AnswerBlock]:
+        return self._answers.read(name)
+
+    @with_deadline
+    def remove_old_answers(self) -> None:
+        self._answers.remove_before(time.time() - self.limits().keep_answers_days * 24 * 3600)
+
+    @with_deadline
+    def outcomes(self) -> Outcomes | None:
+        return self._records.outcomes()
+
+    @with_deadline
+    def record_outcomes(self, outcomes: Outcomes) -> None:
+        self._records.write_outcomes(outcomes)
 
     def _is_mounted(self) -> bool:
         """An empty directory may be the mount point of a lost mount, and is not written to."""

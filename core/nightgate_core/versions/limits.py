@@ -74,6 +74,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     rollback_rows: Rows = 200  # Fewer broken rows than this, among healthy ones, are oddities.
     max_drift: Share = 0.12  # A shift of half a standard deviation moves 20% of rows.
     max_age_hours: Positive | None = None  # If unset, two missed nights for our own exports.
+    keep_answers_days: Positive = 45  # A label that takes a month still finds its answer.
 
     bounds: dict[str, Bounds] = {}  # By the output names of the sanity report.
     outputs: dict[str, Output] = {}  # By the output names of the signature.

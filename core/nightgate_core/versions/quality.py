@@ -79,3 +79,59 @@ class Night(Struct, frozen=True, kw_only=True):
     incumbent: int | None = None
     difference: Difference | None = None  # None if the two could not be compared fairly.
     later: tuple[LaterScore, ...] = ()  # Newest version first.
+
+
+class LiveVersion(Score, frozen=True, kw_only=True):
+    """One version's served answers, on the rows that have a label by now."""
+
+    version: int
+    expected: float | None  # The `metric` that it reported on its own night.
+    checked_rows: int  # Those that were scored again from the table.
+    skewed_rows: int  # Of those, the ones that then got another answer.
+
+
+class LiveDay(Struct, frozen=True, kw_only=True):
+    """One version's served answers on one day."""
+
+    day: str  # Of the answers, as an ISO 8601 date in UTC.
+    version: int
+    answers: int
+    coverage: float  # The share of them that has a label.
+    score: Score | None
+    checked_rows: int
+    skewed_rows: int
+
+
+class Outcomes(Struct, frozen=True, kw_only=True):
+    """The latest join of labels to served answers. Each join replaces the one before."""
+
+    format: int = FORMAT
+    time: float
+    labelled_rows: int  # The table's ids that have one label.
+    ambiguous_ids: int  # Those that have several, and were left out.
+    matched_rows: int  # The labelled rows that some version answered.
+    answers: int
+    coverage: float
+    checked_rows: int
+    skewed_rows: int | None  # None if no row could be checked.
+    versions: tuple[LiveVersion, ...]  # Oldest first, as are the days.
+    days: tuple[LiveDay, ...]
+    slices: dict[str, dict[str, Score]]
+    alerts: dict[str, str]  # By kind: "outcomes" for a fall, and "skew".
+
+    @property
+    def summary(self) -> str:
+        if not self.answers:
+            return (
+                "No answers are recorded. Callers must send the id column, and servers must be "
+                "able to write to the model's directory."
+            )
+        skew = (
+            f" {self.skewed_rows:,} of {self.checked_rows:,} are skewed."
+            if self.checked_rows
+            else ""
+        )
+        return (
+            f"{self.matched_rows:,} of {self.labelled_rows:,} labelled rows were served, which "
+            f"covers {self.coverage:.0%} of the {self.answers:,} recorded answers.{skew}"
+        )

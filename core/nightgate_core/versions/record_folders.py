@@ -17,7 +17,7 @@ from nightgate_core.files import write_atomically
 from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.decisions import Decision, Decisions, decode_decision
 from nightgate_core.versions.formats import decode_stored
-from nightgate_core.versions.quality import Night
+from nightgate_core.versions.quality import Night, Outcomes
 from nightgate_core.versions.records import LastRun, ServerRecord
 
 T = TypeVar("T")
@@ -93,6 +93,12 @@ class RecordFolders:
 
     def write_night(self, night: Night) -> None:
         _write_to_first([self._private / "nights"], f"{night.version}.json", night)
+
+    def outcomes(self) -> Outcomes | None:
+        return _read(self._private / "outcomes.json", Outcomes)
+
+    def write_outcomes(self, outcomes: Outcomes) -> None:
+        _write_to_first([self._private], "outcomes.json", outcomes)
 
 
 def _listed(folder: Path, *tolerated: type[OSError]) -> list[str]:

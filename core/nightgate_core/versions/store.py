@@ -6,7 +6,7 @@ a `NightgateError` within the store's deadline, which counts the time without pr
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +16,12 @@ from msgspec import Struct
 
 from nightgate_core.data.schema import Schema
 from nightgate_core.errors import Code, StatusError
+from nightgate_core.versions.answers import AnswerBlock
 from nightgate_core.versions.deadlines import Deadline
 from nightgate_core.versions.decisions import Decision, Decisions
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import Manifest
-from nightgate_core.versions.quality import Night
+from nightgate_core.versions.quality import Night, Outcomes
 from nightgate_core.versions.records import LastRun, ServerRecord
 from nightgate_core.versions.verdict import Verdict
 
@@ -141,6 +142,27 @@ class VersionStore(ABC):
 
     @abstractmethod
     def record_night(self, night: Night) -> None: ...
+
+    @abstractmethod
+    def record_answers(self, blocks: Sequence[AnswerBlock]) -> None:
+        """Makes them durable, and now and then removes old ones. Call it from one thread only."""
+
+    @abstractmethod
+    def answer_files(self) -> list[str]:
+        """Names for `answers`, from every server. Each stands for an amount that fits in memory."""
+
+    @abstractmethod
+    def answers(self, name: str) -> list[AnswerBlock]: ...
+
+    @abstractmethod
+    def remove_old_answers(self) -> None:
+        """Deletes those that are older than `keep_answers_days`."""
+
+    @abstractmethod
+    def outcomes(self) -> Outcomes | None: ...
+
+    @abstractmethod
+    def record_outcomes(self, outcomes: Outcomes) -> None: ...
 
     @abstractmethod
     def reserve(self) -> AbstractContextManager[Attempt]:

@@ -12,6 +12,7 @@ from nightgate_core.data.rows import take
 from nightgate_core.data.tensors import Tensors
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.runtime.feed import Feed
+from nightgate_serving.inference.answer_log import VersionAnswers
 from nightgate_serving.ipc.messages import RequestShape
 from nightgate_serving.monitoring.observer import Observer
 from nightgate_serving.statuses import kept_status
@@ -55,6 +56,7 @@ class Call:
 
     __slots__ = (
         "_hook",
+        "batch_ids",
         "bytes",
         "caller",
         "codec",
@@ -73,6 +75,7 @@ class Call:
     payload: Any
     rows: int | None
     group: object  # Calls of one group can be merged. None runs alone.
+    batch_ids: Sequence[Any]  # A codec may keep a batch's ids on its first call, for `row_ids`.
 
     def __init__(
         self,
@@ -164,6 +167,15 @@ class BatchCodec:
         """How the calls were spelled, each with a number of calls."""
         return [(call.payload.shape, 1) for call in calls]
 
+    def row_ids(self, calls: list[Call]) -> Sequence[Any]:
+        """One for each row of the batch, with None for a row that has none. Or none at all."""
+        if len(calls) == 1:
+            return calls[0].payload.ids  # type: ignore[no-any-return]
+        ids: list[Any] = []
+        for call in calls:
+            ids += call.payload.ids or [None] * (call.rows or 0)
+        return ids
+
 
 @dataclass(slots=True)
 class Decoded:
@@ -173,6 +185,7 @@ class Decoded:
     encode: Callable[[Tensors], bytes]
     shape: RequestShape
     wanted: tuple[str, ...] = ()
+    ids: Sequence[Any] = ()  # The cells of the model's id column: one for each row, or none.
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,6 +199,11 @@ class Source:
     rows: "memoryview[float]"
     ignored_fields: "memoryview[float]"
     runs: "memoryview[float]"  # Those under way, which the manager reads after a crash.
+    answers: VersionAnswers | None = None  # Only for a model with an id column.
+
+    @property
+    def id_column(self) -> str | None:
+        return self.answers.id_column if self.answers else None
 
 
 @dataclass(slots=True)

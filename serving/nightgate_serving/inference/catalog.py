@@ -30,9 +30,10 @@ class Served:
     """One version under a model's name, with a queue for each signature that has been called."""
 
     def __init__(
-        self, name: str, version: int, servable: Servable, observed: bool, shared: WorkerContext
+        self, name: str, version: int, servable: Servable, route: Route, shared: WorkerContext
     ) -> None:
-        self.name, self.version, self.servable, self.observed = name, version, servable, observed
+        self.name, self.version, self.servable = name, version, servable
+        self.observed, self._base = route.observed, route.base
         self.batch_queues: dict[str, BatchQueue] = {}
         self._shared = shared
 
@@ -57,7 +58,14 @@ class Served:
             runs = self._shared.crash_trail.counter(
                 "runs", model=self.name, version=str(self.version)
             )
-            source = Source(self.name, self.version, signature, observer, rows, ignored, runs)
+            answers = None
+            if signature == DEFAULT_SIGNATURE:
+                answers = self._shared.answers.of_version(
+                    self.name, self._base, self.version, adapter
+                )
+            source = Source(
+                self.name, self.version, signature, observer, rows, ignored, runs, answers
+            )
             self.batch_queues[signature] = BatchQueue(source, endpoint, self._shared)
         return self.batch_queues[signature]
 
@@ -177,7 +185,7 @@ class Catalog:
                     self._served[name][version] = (
                         leaving.pop(version)
                         if old and (old.servable.path, old.observed) == (path, route.observed)
-                        else Served(name, version, loaded[path], route.observed, self.shared)
+                        else Served(name, version, loaded[path], route, self.shared)
                     )
             self._loaded[name] = loaded
             self._changed()

@@ -5,8 +5,9 @@ from time import monotonic
 
 from nightgate_core.errors import StatusError
 from nightgate_serving.config.settings import Settings
+from nightgate_serving.inference.answer_log import AnswerLog
 from nightgate_serving.inference.buffers import Buffers
-from nightgate_serving.inference.call import Batch, Call, CompletionHook, Listener
+from nightgate_serving.inference.call import Batch, Call, CompletionHook, Listener, spans
 from nightgate_serving.inference.decoding import Decoders
 from nightgate_serving.inference.prediction_log import PredictionLog
 from nightgate_serving.telemetry.counters import Counters
@@ -29,6 +30,7 @@ class WorkerContext:
         self.settings, self.counters, self.meters = settings, counters, Meters(counters)
         self.threads = ThreadPoolExecutor(_MAX_MODEL_THREADS)
         self.buffers = Buffers(settings.max_waiting_bytes, settings.max_unsent_bytes)
+        self.answers = AnswerLog(counters)
         self.decoders = Decoders(self.buffers)
         # Counting comes first, so that whoever has an answer finds it in the metrics. The rest
         # comes after the answers, which need not wait for it.
@@ -80,3 +82,13 @@ def _observe(calls: list[Call], batch: Batch | None) -> None:
         observer.failed(batch.feed)
     elif observer and batch.outputs is not None and not batch.error:
         observer.answered(batch.feed, batch.outputs, batch.bytes)
+    # This is no listener of its own, which would cost every model a call.
+    if source.answers and batch.outputs is not None and not batch.error:
+        ids = batch.calls[0].codec.row_ids(batch.calls)
+        if ids and len(calls) < len(batch.calls):  # Callers who had left were told nothing.
+            ids = list(ids)
+            for call, rows in zip(batch.calls, spans(batch.calls), strict=True):
+                if isinstance(call.outcome, StatusError):
+                    ids[rows] = [None] * (call.rows or 0)
+        if ids:
+            source.answers.add(ids, batch.outputs, batch.bytes)

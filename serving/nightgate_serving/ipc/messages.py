@@ -28,6 +28,7 @@ class Route:
     default: int | None
     labels: dict[str, int]
     observed: bool
+    base: Path  # The model's store, which takes the record of its answers.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from nightgate_core.statistics.summaries import Summary
 from nightgate_core.versions.decisions import Action
 from nightgate_core.versions.history import VersionStatus
 from nightgate_core.versions.limits import Role
-from nightgate_core.versions.quality import Night
+from nightgate_core.versions.quality import Night, Outcomes
 from nightgate_core.versions.records import LastRun
 from nightgate_core.versions.verdict import Finding
 from nightgate_serving.ipc.messages import State
@@ -109,4 +109,5 @@ class ModelReport(Struct, frozen=True, kw_only=True):
     decisions: list[DecisionReport]  # The latest first, without the servers' routine acceptances.
     last_run: LastRun | None  # Of the trainer.
     nights: list[Night] = []  # The end of the track record, oldest first.
+    outcomes: Outcomes | None = None  # How served answers did, once labels have been joined.
     example_row: dict[str, Any] | None  # Made up, column by column.

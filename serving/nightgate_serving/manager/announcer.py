@@ -10,6 +10,7 @@ from nightgate_serving.monitoring.alerts import Alerts, Notifier
 from nightgate_serving.telemetry import logs
 
 _TWO_MISSED_NIGHTS_HOURS = 50
+_OUTCOMES_STAND_SECONDS = 8 * 24 * 3600  # Long enough for labels that are joined once a week.
 _HEADLINES: dict[VersionStatus, str] = {
     "held": "is held",
     "refused": "is refused",
@@ -37,6 +38,7 @@ class Announcer:
                 self._tell_verdict(state.number)
         self._review_store()
         self._review_served()
+        self._review_outcomes()
 
     def tell_available(self, number: int, *, is_live: bool, is_first: bool) -> None:
         found = self._versions.judgement(self._versions.states[number].stored)
@@ -86,6 +88,13 @@ class Announcer:
             names = ", ".join(news[:10])
             logs.info(f"{self._name}: skipping {names}. A version's name is a whole number.")
         self._told_skipped = view.scan.skipped
+
+    def _review_outcomes(self) -> None:
+        found = self._versions.view.outcomes
+        is_fresh = found and time.time() - found.time < _OUTCOMES_STAND_SECONDS
+        messages = found.alerts if found and is_fresh else {}
+        self.alerts.update("outcomes", messages.get("outcomes"))
+        self.alerts.update("skew", messages.get("skew"))
 
     def _review_served(self) -> None:
         versions, choice = self._versions, self._versions.choice

@@ -229,7 +229,7 @@ class ModelController:
     def _route(self) -> Route:
         versions, choice = self.versions, self.versions.choice
         paths = {n: loaded.path for n in choice.served if (loaded := versions.loaded(n))}
-        return Route(paths, choice.live, choice.labels, versions.mode != "off")
+        return Route(paths, choice.live, choice.labels, versions.mode != "off", self.config.base)
 
     def _switch(self, was: Choice) -> None:
         versions, workers, route = self.versions, self._context.workers, self._route()

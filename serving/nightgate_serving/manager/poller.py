@@ -9,7 +9,7 @@ from typing import TypeVar
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.versions.deadlines import Deadline
 from nightgate_core.versions.limits import Limits
-from nightgate_core.versions.quality import Night
+from nightgate_core.versions.quality import Night, Outcomes
 from nightgate_core.versions.records import LastRun
 from nightgate_core.versions.store import DirectoryScan, Stamp, StoredVersion, VersionStore
 from nightgate_serving.ipc.report import LISTED_VERSIONS
@@ -51,6 +51,7 @@ class StoreView:
     history: dict[int, StoredVersion] = field(default_factory=dict)  # For the report only.
     last_run: LastRun | None = None
     nights: list[Night] = field(default_factory=list)
+    outcomes: Outcomes | None = None
     scan_fault: str | None = None
     read_fault: str | None = None  # The listing works, and reading a file does not.
     limits_fault: str | None = None
@@ -151,9 +152,11 @@ class Poller:
             if scan is self.view.scan:
                 self.view = replace(self.view, history=history, last_run=last_run)
         with contextlib.suppress(NightgateError):
-            nights = await ask(store, "nights", lambda: store.nights(_LISTED_NIGHTS))
-            # A lost mount has no record, and must not empty the report.
-            self.view = replace(self.view, nights=nights or self.view.nights)
+            nights, outcomes = await ask(
+                store, "quality", lambda: (store.nights(_LISTED_NIGHTS), store.outcomes())
+            )
+            if self.view.listed:  # A lost mount has no record, and must not empty the report.
+                self._change(nights=nights, outcomes=outcomes)
 
     def _change(self, **changes: object) -> None:
         if (view := replace(self.view, **changes)) != self.view:  # type: ignore[arg-type]

@@ -122,6 +122,7 @@ def model_report(
         decisions=_decision_reports(versions),
         last_run=view.last_run,
         nights=view.nights,
+        outcomes=view.outcomes,
         example_row=(
             {column: cells[0] for column, cells in live.manifest.probes.inputs.items()}
             if live and is_table_export(live.manifest)

@@ -92,6 +92,7 @@ async def serve(
     await asyncio.wait(
         [asyncio.create_task(drain()) for drain in drains], timeout=settings.drain_seconds
     )
+    catalog.shared.answers.close(seconds=2)
     if log:
         log.close(seconds=2)
     joined.cancel()

@@ -24,7 +24,7 @@ Probability = Annotated[float, Meta(gt=0, lt=1)]
 Name = Annotated[str, Meta(min_length=1)]
 Task = Literal["classification", "regression"]
 Strategy = Literal["allreduce", "ps"]
-Event = Literal["published", "refused", "failed"]
+Event = Literal["published", "refused", "failed", "alert"]
 OptimizerName = Literal["adam", "adagrad", "sgd", "ftrl"]
 ScheduleName = Literal["constant", "cosine", "exponential", "plateau"]
 

@@ -21,6 +21,8 @@ from nightgate_core.runtime import libtensorflow
 from nightgate_core.runtime.kind import is_table_export
 from nightgate_core.versions.current import CurrentVersions, LocalVersion
 from nightgate_core.versions.locations import open_store
+from nightgate_core.versions.manifest import read_manifest
+from nightgate_core.versions.quality import Outcomes
 from nightgate_core.versions.records import LastRun
 from nightgate_core.versions.retention import remove_old_versions
 from nightgate_core.versions.store import VersionStore
@@ -37,6 +39,7 @@ from nightgate_training.planning.recipe import choose_recipe
 from nightgate_training.preparation.inheritance import Incumbent
 from nightgate_training.preparation.prepare import Prepared, prepare
 from nightgate_training.progress import say
+from nightgate_training.scoring.outcomes import find_outcomes
 from nightgate_training.tables import open_table
 
 # Each costs a load and a scoring. Five show how a model ages, and so how often to retrain.
@@ -47,6 +50,7 @@ class Result(Outcome, frozen=True):
     """How a run of `nightgate train` ended."""
 
     skipped: bool = False  # Then the rest is the last run's outcome.
+    outcomes: Outcomes | None = None  # Of served answers, if tonight's table has labels for any.
 
 
 def run_job(settings: Settings) -> Result | None:
@@ -80,6 +84,9 @@ def run_job(settings: Settings) -> Result | None:
     if not result.skipped:
         text = f"version {result.version} was {event}. {result.verdict.reason}"
         _notify(running, event, text, msgspec.to_builtins(result))
+    for kind, message in result.outcomes.alerts.items() if result.outcomes else ():
+        say(f"Alert: {message}")
+        _notify(running, "alert", message, {"kind": kind})
     return result
 
 
@@ -128,8 +135,9 @@ class _Run:
             libtensorflow.api()  # The gate needs it, and the tasks are most likely still loading.
             trained = self._train(plan)
             outcome = self._publish(prepared, plan, trained, data)
+            outcomes = self._join_outcomes(files, prepared, outcome)
             self._tidy(fingerprint, outcome)
-        return Result(**msgspec.structs.asdict(outcome))
+        return Result(**msgspec.structs.asdict(outcome), outcomes=outcomes)
 
     def _prepare(self, files: InputFiles, incumbent: LocalVersion | None) -> Prepared:
         settings, others = self._settings, files.evaluation_files
@@ -224,6 +232,27 @@ class _Run:
                 prepared.keys.save(attempt.export)
             training = msgspec.to_builtins(record) | trained.report
             return publish(attempt, evidence, native=True, training=training)
+
+    def _join_outcomes(
+        self, files: InputFiles, prepared: Prepared, outcome: Outcome
+    ) -> Outcomes | None:
+        """Sets tonight's labels against the served answers. The night stands even if this fails."""
+        store = self._store
+        try:
+            store.remove_old_answers()
+            if not (prepared.tracking.id_column and store.answer_files()):
+                return None
+            manifest = read_manifest(Path(outcome.path))
+            assert manifest
+            table = open_table([*files.files, *files.evaluation_files], self._settings.reading)
+            found = find_outcomes(store, manifest, table, [], final_until=prepared.final_until)
+            say(f"Outcomes: {found.summary}")
+            if found.matched_rows:
+                store.record_outcomes(found)
+                return found
+        except (NightgateError, OSError) as error:
+            say(f"Could not join tonight's labels to the served answers: {error}")
+        return None
 
     def _tidy(self, fingerprint: str, outcome: Outcome) -> None:
         """The outcome stands even if this fails."""

@@ -15,6 +15,7 @@ from typing import IO
 import msgspec
 import numpy as np
 
+from nightgate_core.data.schema import Column
 from nightgate_core.data.tensors import Array
 from nightgate_core.gate.labelled import Labelled
 from nightgate_core.gate.leaks import revealing_columns
@@ -66,6 +67,9 @@ class Prepared:
     has_new_split: bool
     tracking: Tracking
     keys: KeySample | None
+    final_until: (
+        tuple[Column, float] | None
+    )  # With `--label-delay`: the last time of a final label.
 
 
 def prepare(
@@ -243,6 +247,7 @@ class _Preparation:
             self._has_new_split,
             tracking,
             sample_keys(scan),
+            (roles.time, self._span.latest) if roles.time and self._span.latest < np.inf else None,
         )
 
     def _later_rows(self, labels: Labels, earlier: Sequence[LocalVersion]) -> Iterator[LaterRows]:

@@ -10,16 +10,13 @@ from msgspec.structs import asdict
 
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.data.tensors import Array
-from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
 from nightgate_core.gate import scores
 from nightgate_core.gate.slices import segments_of
 from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_core.versions.quality import Difference, Metrics, Score, Threshold, Tracking
-from nightgate_training.scoring.labelled_table import LabelColumns
+from nightgate_training.scoring.labelled_table import LabelColumns, slice_cells
 from nightgate_training.scoring.model_inputs import ModelInputs
-from nightgate_training.tables import cells
-from nightgate_training.tables.arrays import to_array
 from nightgate_training.tables.table import Table
 
 
@@ -87,7 +84,7 @@ def evaluate(
             against = Against(metrics, scores.difference(part, ours[rows], theirs[rows]))
         return Segment(**asdict(scores.score(part, ours[rows], threshold)), against=against)
 
-    slices = {name: segments_of(_slice_cells(frame[name], schema)[usable]) for name in by}
+    slices = {name: segments_of(slice_cells(frame[name], schema)[usable]) for name in by}
     return Evaluation(
         **asdict(segment(np.arange(len(ours)))),
         threshold=threshold,
@@ -124,10 +121,3 @@ def _predictions(
     if broken := int((~np.isfinite(predictions)).any(axis=1).sum()):
         raise InputError(f"{model.path} gives NaN or infinity for {broken:,} of the rows.")
     return predictions, pl.concat(kept)
-
-
-def _slice_cells(values: pl.Series, schema: Schema) -> Array:
-    if values.dtype == pl.String:
-        is_code = any(column.na_is_code for column in schema.columns if column.name == values.name)
-        values = cells.as_text(values, [w for w in MISSING_SPELLINGS if w != "NA" or not is_code])
-    return to_array(values)

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from nightgate_core.data.schema import Column
+from nightgate_core.data.schema import Column, Schema
 from nightgate_core.data.tensors import Array
+from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
 from nightgate_core.gate.labelled import Labelled
 from nightgate_core.versions.manifest import Manifest
 from nightgate_core.versions.quality import Tracking
 from nightgate_training.scoring.held_out import read_labels
+from nightgate_training.tables import cells
+from nightgate_training.tables.arrays import to_array
 from nightgate_training.tables.source import listed
 from nightgate_training.tables.table import Table
 
@@ -48,3 +51,10 @@ class LabelColumns:
                 f"Left out {left_out:,} row(s) with no label, no known class or no weight."
             )
         return Labelled.of(schema, self._manifest.table, labels[rows], weights[rows]), rows
+
+
+def slice_cells(values: pl.Series, schema: Schema) -> Array:
+    if values.dtype == pl.String:
+        is_code = any(column.na_is_code for column in schema.columns if column.name == values.name)
+        values = cells.as_text(values, [w for w in MISSING_SPELLINGS if w != "NA" or not is_code])
+    return to_array(values)

@@ -41,7 +41,13 @@ class CompiledDecoder:
     """
 
     def __init__(
-        self, endpoint: Endpoint, request_shape: RequestShape, first_feed: Feed, *, by_row: bool
+        self,
+        endpoint: Endpoint,
+        request_shape: RequestShape,
+        first_feed: Feed,
+        *,
+        by_row: bool,
+        id_column: str | None = None,
     ) -> None:
         if endpoint.signature.defaults or not first_feed:
             raise Unsupported
@@ -58,6 +64,9 @@ class CompiledDecoder:
         else:
             content = _struct({name: _list_of(cell) for name, cell in cells.items()}, request_shape)
         self._width = len(cells)
+        extras = list(request_shape.extra_fields)
+        # The id's place among the fields. It follows the inputs, so zero can stand for none.
+        self._id_place = self._width + extras.index(id_column) if id_column in extras else 0
         name = endpoint.signature.name
         naming: Any = ("signature_name", Literal[name])
         if name == DEFAULT_SIGNATURE:
@@ -78,20 +87,26 @@ class CompiledDecoder:
             return content, len(content)
         columns = astuple(content)[: self._width]
         (rows,) = set(map(len, columns))
+        if self._id_place:  # The ids follow the inputs. Ids that do not fit the rows are no fault.
+            ids = astuple(content)[self._id_place]
+            columns += (ids if type(ids) is list and len(ids) == rows else [None] * rows,)
         return columns, rows
 
-    def gather(self, payloads: list[Any]) -> Feed:
+    def gather(self, payloads: list[Any]) -> tuple[Feed, Sequence[Any]]:
+        """Also gives each row's id, if these requests have the id column."""
         if self._has_lists:
             merged = map(_joined, zip(*payloads, strict=True))
-            return self._feed(list(merged) if len(payloads) > 1 else payloads[0])
+            columns = list(merged) if len(payloads) > 1 else payloads[0]
+            return self._feed(columns), columns[-1] if self._id_place else ()
         rows = _joined(payloads) if len(payloads) > 1 else payloads[0]
         if not self._is_named:
-            return self._feed([rows])
+            return self._feed([rows]), ()
         cells = _joined(map(astuple, rows))
         step = len(cells) // len(rows)
-        return self._feed([cells[place::step] for place in range(self._width)])
+        feed = self._feed([cells[place::step] for place in range(self._width)])
+        return feed, cells[self._id_place :: step] if self._id_place else ()
 
-    def consume(self, payload: Any) -> Feed:
+    def consume(self, payload: Any) -> tuple[Feed, Sequence[Any]]:
         """Like `gather` for one long payload, which is freed part by part as it is converted."""
         lists, parts = payload if self._has_lists else [payload], []
         while lists[0]:
@@ -99,7 +114,8 @@ class CompiledDecoder:
             parts.append(self.gather([ends] if self._has_lists else ends))
             for values in lists:
                 del values[-ROWS_IN_CACHE:]
-        return Feed.join(parts[::-1])
+        feeds, ids = zip(*parts[::-1], strict=True)
+        return Feed.join(feeds), _joined(ids)
 
 
 def _joined(parts: Iterable[Sequence[Any]]) -> list[Any]:

@@ -25,6 +25,11 @@ def chosen_version(spec: pb.ModelSpec) -> tuple[str, int | None, str | None]:
     return spec.name, spec.version.value if spec.HasField("version") else None, spec.version_label
 
 
+@functools.cache
+def _shape_with(id_column: str) -> RequestShape:
+    return RequestShape(True, frozenset([id_column]))
+
+
 class GrpcInference:
     """Each public method handles one gRPC method."""
 
@@ -57,20 +62,25 @@ class GrpcInference:
         request = parse(pb.PredictRequest, content)
         spec = request.model_spec
         queue = self._find(call, spec).batch_queue(spec.signature_name)
-        feed, shape = await run(self._feed, request, len(content), queue.endpoint)
+        answers = queue.source.answers
+        sent = request.inputs.get(answers.id_column) if answers else None
+        known = _shape_with(answers.id_column) if answers and sent is not None else _USUAL
+        feed, shape = await run(self._feed, request, len(content), queue.endpoint, known)
+        ids = () if sent is None else grpc_messages.row_ids(sent, feed.rows)
         wanted = grpc_messages.wanted_outputs(request, queue.endpoint.signature)
         as_content = self._settings.outputs_as_content
         encode = functools.partial(grpc_messages.predict_response, queue.source, as_content)
-        queue.submit(call, Decoded(feed, encode, shape, wanted))
+        queue.submit(call, Decoded(feed, encode, shape, wanted, ids))
 
     def _feed(
-        self, request: pb.PredictRequest, size: int, endpoint: Endpoint
+        self, request: pb.PredictRequest, size: int, endpoint: Endpoint, shape: RequestShape
     ) -> tuple[Feed, RequestShape]:
-        shape, limit = _USUAL, self._settings.max_tensor_bytes
+        """`shape` has the extra field, if any, that the request is known to hold."""
+        extras, limit = len(shape.extra_fields), self._settings.max_tensor_bytes
         if (
             isinstance(endpoint, TableEndpoint)
             and size * _MAX_EXPANSION <= limit
-            and (feed := grpc_messages.packed_feed(request, endpoint.packing)) is not None
+            and (feed := grpc_messages.packed_feed(request, endpoint.packing, extras)) is not None
         ):
             return feed, shape
         inputs = requests.predict_inputs(request, endpoint.signature, limit)

@@ -1,24 +1,28 @@
 """Reads a PredictRequest quickly, and writes the responses to all three kinds of inference."""
 
+import contextlib
+import math
+from typing import Any
+
 import numpy as np
 from google.protobuf.message import Message
 
-from nightgate_core.data.tensors import Tensors, as_text, fill_proto
-from nightgate_core.errors import invalid
+from nightgate_core.data.tensors import MAX_RANK, Tensors, as_text, fill_proto, from_proto
+from nightgate_core.errors import StatusError, invalid
 from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.model import Signature
 from nightgate_core.runtime.packing import Packing
 from nightgate_proto import inference_pb2 as pb
-from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING
+from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING, TensorProto
 from nightgate_serving.inference.call import Source
 from nightgate_serving.inference.requests import Method
 from nightgate_serving.protocols.tf_serving.messages import classifications, regressions
 
 
-def packed_feed(request: pb.PredictRequest, packing: Packing) -> Feed | None:
-    """For a table export. None unless every input is written out in full and none is extra."""
+def packed_feed(request: pb.PredictRequest, packing: Packing, extras: int = 0) -> Feed | None:
+    """For a table export. None unless every input is written out in full, with `extras` more."""
     given, numbers, texts, rows = request.inputs, [], [], 0
-    if len(given) != len(packing.numbers) + len(packing.texts):
+    if len(given) != len(packing.numbers) + len(packing.texts) + extras:
         return None
     for columns, dtype in ((packing.numbers, DT_FLOAT), (packing.texts, DT_STRING)):
         for column in columns:
@@ -43,6 +47,16 @@ def packed_feed(request: pb.PredictRequest, packing: Packing) -> Feed | None:
             else:
                 texts += values
     return packing.pack_flat(rows, np.frombuffer(b"".join(numbers), np.float32), texts)
+
+
+def row_ids(proto: TensorProto, rows: int | None) -> list[Any]:
+    """Only ids that are written out in full count. Any others are no fault, and are passed over."""
+    ids: list[Any] = proto.string_val[:] or proto.int64_val[:] or proto.int_val[:]
+    if not ids and proto.tensor_content:
+        with contextlib.suppress(StatusError):
+            if math.prod(dim.size for dim in proto.tensor_shape.dim[:MAX_RANK]) == rows:
+                ids = from_proto(proto).ravel().tolist()
+    return ids if len(ids) == rows else []
 
 
 def wanted_outputs(request: pb.PredictRequest, signature: Signature) -> tuple[str, ...]:

@@ -47,12 +47,15 @@ class _CompiledCodec(BatchCodec):
 
     def __init__(self, queue: BatchQueue, shape: RequestShape, first: Feed, *, by_row: bool):
         self.queue, self.shape, self.write = queue, shape, _WRITERS[by_row]
-        self.decoder = CompiledDecoder(queue.endpoint, shape, first, by_row=by_row)
+        self.decoder = CompiledDecoder(
+            queue.endpoint, shape, first, by_row=by_row, id_column=queue.source.id_column
+        )
         self.decode = self.decoder.decode
         self._write_each = json_answers.each_by_row if by_row else json_answers.each_columnar
 
     def gather(self, calls: list[Call]) -> tuple[Feed, Sequence[str]]:
-        return self.decoder.gather([call.payload for call in calls]), ()
+        feed, calls[0].batch_ids = self.decoder.gather([call.payload for call in calls])
+        return feed, ()
 
     def answers(self, calls: list[Call], outputs: Tensors) -> Sequence[bytes]:
         if len(calls) == 1:
@@ -62,6 +65,9 @@ class _CompiledCodec(BatchCodec):
 
     def request_shapes(self, calls: list[Call]) -> Iterable[tuple[RequestShape, int]]:
         return ((self.shape, len(calls)),)
+
+    def row_ids(self, calls: list[Call]) -> Sequence[Any]:
+        return calls[0].batch_ids
 
 
 class _QuickReaders:
@@ -159,6 +165,7 @@ class HttpInference:
         if head.is_gzipped or len(body) > self._max_values:
             body = await run(self._unpacked, head, body)
             call.bytes = len(body)
+        ids: Sequence[Any] = ()
         if (queue := readers.numeric) and (
             numbers := await run(bulk_numbers.read, body, queue.endpoint.signature)
         ):
@@ -168,16 +175,18 @@ class HttpInference:
             if rows <= ROWS_IN_CACHE:
                 codec.queue.submit_payload(call, codec, payload, rows, codec)
             else:
-                feed = await run(codec.decoder.consume, payload)
-                codec.queue.submit(call, Decoded(feed, codec.write, codec.shape))
+                feed, ids = await run(codec.decoder.consume, payload)
+                codec.queue.submit(call, Decoded(feed, codec.write, codec.shape, (), ids))
             return
         else:
             request = await run(parse_object, body)
             queue = served.batch_queue(json_requests.signature_name(request))
             inputs, shape = await run(json_requests.predict_inputs, request, queue.endpoint)
             by_row = "instances" in request
+            if id_column := queue.source.id_column:
+                ids = json_requests.row_ids(request, id_column, row_count(inputs))
         feed = queue.endpoint.encode(inputs)
-        queue.submit(call, Decoded(feed, _WRITERS[by_row], shape))
+        queue.submit(call, Decoded(feed, _WRITERS[by_row], shape, (), ids))
         if feed.rows:
             readers.learn(queue, shape, feed, by_row=by_row)
 

@@ -42,6 +42,14 @@ def predict_inputs(request: dict[str, Any], endpoint: Endpoint) -> tuple[Tensors
     }, request_shape
 
 
+def row_ids(request: dict[str, Any], column: str, rows: int | None) -> list[Any]:
+    """Of a request that `predict_inputs` accepted. Ids that do not fit the rows are no fault."""
+    if "instances" in request:
+        return [row.get(column) if isinstance(row, dict) else None for row in request["instances"]]
+    ids = request["inputs"].get(column) if isinstance(request["inputs"], dict) else None
+    return ids if isinstance(ids, list) and len(ids) == rows else []
+
+
 def _is_named(value: object) -> bool:
     return isinstance(value, dict) and not is_base64(value)
 
