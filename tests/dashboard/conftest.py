@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from tests.dashboard.browsing import CLASS, COLUMN, MODEL, publish
-from tests.dashboard.nights import record_nights
+from tests.dashboard.nights import record_nights, record_outcomes
 from tests.support import models
 from tests.support.churn import churn_table
 from tests.support.command import eventually, nightgate
@@ -68,6 +68,7 @@ def folder(browser, tmp_path_factory):
     for name, last_skill in (("steady", 1), ("declining", 0.3)):
         models.place(folder / "sound/1", folder / name, 6)
         record_nights(folder / name, [1, 1, 1, 1, 1, last_skill])
+    record_outcomes(folder / "declining")
     return folder
 
 

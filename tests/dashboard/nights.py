@@ -1,15 +1,16 @@
-"""Writes a track record with the trainer's own statistics, without the cost of training."""
+"""Writes a track record and outcomes with the trainer's statistics, without training."""
 
 import time
 
 import numpy as np
+from msgspec.structs import asdict
 
 from nightgate_core.data.schema import Schema
 from nightgate_core.gate import scores
 from nightgate_core.gate.labelled import Labelled
 from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.manifest import TableFacts
-from nightgate_core.versions.quality import LaterScore, Night
+from nightgate_core.versions.quality import LaterScore, LiveDay, LiveVersion, Night, Outcomes
 
 ROWS = 300
 SCHEMA = Schema((), "classification", ("y",), ("no", "yes"))
@@ -53,3 +54,27 @@ def record_nights(base, skills):
         later=(LaterScore(version=version, score=scores.score(flipped, new), expected=expected),),
     )
     store.record_night(refused)
+
+
+def record_outcomes(base):
+    """Version 6 served for three days, and few of the last day's labels have come."""
+    score = open_store(base).nights(2)[0].held_out
+    skew = {"checked_rows": ROWS, "skewed_rows": 30}
+    days = [
+        LiveDay(day=f"2026-03-0{n}", version=6, answers=ROWS, coverage=share, score=score, **skew)
+        for n, share in enumerate((1.0, 0.9, 0.1), 1)
+    ]
+    outcomes = Outcomes(
+        time=time.time(),
+        labelled_rows=1000,
+        ambiguous_ids=0,
+        matched_rows=600,
+        answers=900,
+        coverage=600 / 900,
+        versions=(LiveVersion(**asdict(score), version=6, expected=0.3, **skew),),
+        days=tuple(days),
+        slices={"region": {"north": score}},
+        alerts={"skew": "A tenth of the rows are skewed."},
+        **skew,
+    )
+    open_store(base).record_outcomes(outcomes)

@@ -142,6 +142,17 @@ def test_later_rows_and_segments(visit, server):
     assert [row[0] for row in rows(page, ".segments")] == ["north 100 rows", "south 200 rows"]
 
 
+def test_served_answers_by_day_and_version(visit, server):
+    eventually(lambda: "skew" in server.alerts("declining"))
+    page = visit(link(server, "declining"))
+    assert "Skew: A tenth of the rows are skewed." in text(page, ".banner")
+    assert "covers 67% of the 900 recorded answers" in text(page, "#days")
+    charted = [title.split(",")[0] for title in page.locator("#days title").all_text_contents()]
+    assert charted == ["2026-03-01", "2026-03-02"]
+    assert "on 300 answers. It reported 0.3. 30 of 300 are skewed." in text(page, "#served")
+    assert [row[0] for row in rows(page, "#outcomes .segments")] == ["north 300 rows"]
+
+
 def test_many_classes_make_one_full_chart(visit, server):
     page = visit(link(server, "letters"))
     assert [row[0] for row in rows(page, "#outputs")] == list(string.ascii_uppercase)

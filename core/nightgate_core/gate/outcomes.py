@@ -14,7 +14,7 @@ from nightgate_core.versions.quality import LiveDay
 # The share by which the log loss or the RMSE must rise. Sound models swing less from day to day.
 MIN_RISE = 0.25
 # Labels of one kind often arrive first. So a day counts once it is nearly as covered as any.
-_MATURE_SHARE = 0.8
+MATURE_SHARE = 0.8
 # A few rows are corrected after they were scored. More than this share is a caller's doing.
 _MIN_SKEWED_SHARE, _MIN_SKEWED_ROWS, _ROWS_FOR_SKEW = 0.05, 10, 200
 
@@ -37,7 +37,7 @@ def fall_alert(truth: Labelled, predictions: Array, stretches: Sequence[Stretch]
     best = max((each.day.coverage for each in stretches), default=0)
     judged: list[Stretch] = []
     for each in reversed(stretches):
-        if each.expected and len(each.rows) and each.day.coverage >= _MATURE_SHARE * best:
+        if each.expected and len(each.rows) and each.day.coverage >= MATURE_SHARE * best:
             judged.insert(0, each)
             rows = np.concatenate([stretch.rows for stretch in judged])
             if not (part := truth.only(rows)).is_small:

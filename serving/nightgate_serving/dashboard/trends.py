@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nightgate_core.versions.quality import Difference, LaterScore, Night
+from nightgate_core.gate.outcomes import MATURE_SHARE
+from nightgate_core.versions.quality import Difference, LaterScore, Night, Outcomes
 
 _TONES = {"better": "good", "worse": "bad", "no_change": ""}
 _NOTABLE_CHANGE = 0.05  # The axis spans at least this, or mere noise would fill the chart.
+_MAX_DAYS = 45  # More dots would run together on a phone.
 _HEADROOM = 0.1  # Of the range, above and below, so that no dot touches the chart's edge.
 
 
@@ -83,3 +85,16 @@ def ageing(scores: list[LaterScore]) -> Trend:
             for later in scores
         ]
     )
+
+
+def live_days(outcomes: Outcomes) -> Trend:
+    """Only the days that the `outcomes` alert would judge. Early labels are often one-sided."""
+    expected = {each.version: each.expected for each in outcomes.versions}
+    enough = MATURE_SHARE * max((day.coverage for day in outcomes.days), default=0)
+    points = [
+        Point(f"{day.day}, version {day.version}", value, score.margin, expected.get(day.version))
+        for day in outcomes.days
+        if (score := day.score) and day.coverage >= enough
+        if (value := score.metrics[score.metric]) is not None
+    ]
+    return Trend(points[-_MAX_DAYS:])
