@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from tests.commands.in_process import nightgate
-from tests.training.support import predict, saved
+from tests.training.support import customers, predict, saved, train
 
 
 @pytest.fixture
@@ -41,6 +41,17 @@ def test_the_gate_judges_them(two_nights):
     statuses = {each["check"]: each["status"] for each in result["verdict"]["findings"]}
     assert statuses["slices.region"] == statuses["threshold"] == "passed"
     assert 0.5 < result["metrics"]["recall"] < 1
+
+
+def test_a_night_that_is_worse_on_one_small_segment_alone_is_refused(tmp_path):
+    table = customers(20_000).drop("churned")
+    table = table.with_columns(id=pl.int_range(20_000), tier=pl.int_range(20_000) % 40 == 0)
+    table = table.with_columns(pl.col("spend") + 35 * pl.col("tier"), pl.col("tier").cast(int))
+    words = saved(table, tmp_path / "t.csv"), tmp_path / "spend", "--id-column=id", "--slice=tier"
+    train(*words, label="spend")
+    findings = train(*words, "--ignore=tier", label="spend", expect=3)["verdict"]["findings"]
+    (refusal,) = (each for each in findings if each["status"] == "refused")
+    assert "held-out rows where 'tier' is '1'" in refusal["message"]
 
 
 def test_rows_with_no_label_are_left_out_and_counted(two_nights, tmp_path):

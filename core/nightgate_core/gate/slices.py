@@ -36,9 +36,11 @@ Segments = dict[str, Array]  # The places of each segment's rows.
 
 def segments_of(cells: Array) -> Segments:
     """`cells` are numbers, or text with "" for missing. A quantity is cut into fifths."""
-    numbers = _as_numbers(cells)
-    if numbers is not None and len(np.unique(numbers)) > _MAX_DISTINCT_NUMBERS:
-        return _ranges(numbers)
+    numbers = as_numbers(cells)
+    if numbers is not None:
+        numbers = np.where(np.isfinite(numbers), numbers, np.inf)  # Missing cells then sort last.
+        if len(np.unique(numbers)) > _MAX_DISTINCT_NUMBERS:
+            return _ranges(numbers)
     if not cells.dtype.hasobject:
         values, places = np.unique(cells, return_inverse=True)
         cells = np.array(["" if v != v else _spelled(v) for v in values], object)[places]
@@ -54,12 +56,11 @@ def segments_of(cells: Array) -> Segments:
     return {name: np.array(found[name]) for name in order}
 
 
-def _as_numbers(cells: Array) -> Array | None:
-    """Missing cells are infinite, so that they sort last."""
+def as_numbers(cells: Array) -> Array | None:
+    """None if some cell is no number."""
     with contextlib.suppress(ValueError):
         numbers = np.where(cells == "", "nan", cells) if cells.dtype.hasobject else cells
-        numbers = numbers.astype(np.float64)
-        return np.where(np.isfinite(numbers), numbers, np.inf)
+        return np.asarray(numbers, np.float64)
     return None
 
 

@@ -221,7 +221,7 @@ def _compare(
 ) -> None:
     other = open_adapter(reference.path)
     # A column that tonight's table dropped is, to one of our models, a missing value.
-    outputs = other.outputs(other.with_missing(evidence.columns))
+    outputs = other.outputs(other.with_missing(evidence.columns_for(other.manifest)))
     if not evidence.truth:
         pairs = Pairs(take(result.outputs, evidence.distinct), take(outputs, evidence.distinct))
         context = ReplayContext(reference.name, result.limits)

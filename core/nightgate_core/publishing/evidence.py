@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
+import numpy as np
 
 from nightgate_core.data.rows import distinct_rows, take
 from nightgate_core.data.schema import Schema
@@ -11,10 +12,11 @@ from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.gate.data import label_sizes
 from nightgate_core.gate.labelled import Labelled
 from nightgate_core.gate.periods import Periods
+from nightgate_core.gate.slices import as_numbers
 from nightgate_core.statistics.distribution import describe
 from nightgate_core.statistics.summaries import Distribution
 from nightgate_core.versions.current import LocalVersion
-from nightgate_core.versions.manifest import Sources, SplitFacts, TableFacts
+from nightgate_core.versions.manifest import Manifest, Sources, SplitFacts, TableFacts
 from nightgate_core.versions.quality import Threshold
 
 
@@ -86,6 +88,20 @@ class Evidence:
             in_time_order=self.in_time_order,
             groups=self.groups,
         )
+
+    def columns_for(self, other: Manifest | None) -> Tensors:
+        """`columns`, and any slice that the candidate no longer takes and another version does.
+
+        Without its cells that version would lose on the slice too, and hide the candidate's loss.
+        """
+        found = dict(self.columns)
+        for column in other.schema.columns if other else ():
+            if column.name not in found and (cells := self.slices.get(column.name)) is not None:
+                if column.kind == "category":
+                    found[column.name] = cells
+                elif column.kind == "number" and (numbers := as_numbers(cells)) is not None:
+                    found[column.name] = numbers.astype(np.float32)
+        return found
 
     @cached_property
     def distinct(self) -> Array:
