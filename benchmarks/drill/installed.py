@@ -23,6 +23,7 @@ from benchmarks.drill.trials import serving
 from nightgate_core.errors import EXIT_REFUSED
 from tests.support.command import eventually, nightgate
 
+_PATIENCE_SECONDS = 20
 STOPPED = ("refused", "held", "failed", "waiting")
 
 
@@ -136,9 +137,7 @@ def run_latency(tables, seed):
                     ask(server, usual[:2000])
                     copy_in(replace(network, finish=later_fault(kind, least_mark)), base)
                     server.wait_until_live("m", 2)
-                    rows.append(
-                        [table.name, kind, f"{_time_rollback(server, usual, affected):.1f}"]
-                    )
+                    rows.append([table.name, kind, _time_rollback(server, usual, affected)])
     print_table(["Table", "Fault", "Seconds from the 1,000th affected row"], rows)
 
 
@@ -148,5 +147,8 @@ def _time_rollback(server, usual, affected):
         ask(server, usual[2000 + start : 2100 + start])
         ask(server, affected[start : start + 100])
     sent = time.monotonic()
-    eventually(lambda: ask(server, usual[:1])[0] == 1, seconds=60)
-    return time.monotonic() - sent
+    while ask(server, usual[:1])[0] != 1:
+        if time.monotonic() - sent > _PATIENCE_SECONDS:
+            return "not rolled back"
+        time.sleep(0.05)
+    return f"{time.monotonic() - sent:.1f}"

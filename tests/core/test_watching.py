@@ -124,7 +124,9 @@ def test_what_passed_before_a_restart_stays_passed(random):
 
 
 def test_a_failed_request_and_its_retry_do_not_convict_a_version_with_no_other_traffic():
-    statuses = [verdict.status for verdict in judged([Pairs({}, {}, failed=10)] * 5)]
+    statuses = [
+        verdict.status for verdict in judged([Pairs({}, {}, failed=40, failed_requests=1)] * 5)
+    ]
     assert statuses == ["unverified"] * 4 + ["refused"]
 
 

@@ -24,6 +24,7 @@ class Pairs:
     # The counts are of further rows, which have no outputs here.
     failed: int = 0  # The incumbent answered, and the candidate did not.
     failure: str = ""  # Why one of them failed.
+    failed_requests: int = 0  # That the failed rows came in.
     rejected: int = 0  # The incumbent answered, and the candidate found the request invalid.
     unanswered: int = 0  # Neither answered.
     inputs: Tensors = field(default_factory=dict)  # Of some of the rows.
@@ -115,6 +116,7 @@ def join_pairs(parts: Sequence[Pairs]) -> Pairs:
         join_outputs([part.incumbent for part in answered]),
         failed=sum(part.failed for part in parts),
         failure=next((part.failure for part in parts if part.failure), ""),
+        failed_requests=sum(part.failed_requests for part in parts),
         rejected=sum(part.rejected for part in parts),
         unanswered=sum(part.unanswered for part in parts),
         inputs=max((part.inputs for part in parts), key=_row_total, default={}),

@@ -20,7 +20,7 @@ PERIOD_ROWS = 250
 _MIN_BASELINE_ROWS = 100
 _FORGIVEN_SHARE = 0.001  # Rarer faults than this never add up to a rollback.
 _MIN_PERIODS = 2  # So that one burst cannot convict.
-_MIN_FAILED_ROWS = 50  # At least five requests, so that one caller's retry cannot convict.
+_MIN_FAILED_REQUESTS = 5  # So that one caller's mistake and its retries cannot convict.
 _FAULTS = {
     "failures": "It fails on {rows:,} distinct rows that {other} answers ({detail}).",
     "finite": "Output {detail!r} is NaN or infinite on {rows:,} distinct rows where {other} gives "
@@ -42,7 +42,7 @@ class RollbackJudge:
         self._context, self._votes = context, Votes(context)
         self._open = Pairs({}, {})  # A period that is still filling.
         self._segments: dict[str, Segments] = {}
-        self._rows = self._rows_shared = 0
+        self._rows = self._rows_shared = self._failed_requests = 0
         self._is_invented = True
         self._totals, self._excess = Counter[str](), dict.fromkeys(_FAULTS, 0.0)
         self._details: dict[str, str] = {}
@@ -58,6 +58,7 @@ class RollbackJudge:
 
     def add(self, fresh: Pairs) -> None:
         self._rows += fresh.rows + fresh.unanswered
+        self._failed_requests += fresh.failed_requests
         self._is_invented &= fresh.is_invented or not fresh.rows
         self._open = period = join_pairs([self._open, fresh])
         votes = self._votes_so_far()
@@ -119,8 +120,9 @@ class RollbackJudge:
             if (stuck := segments.stuck_rows()) > counts["segment"]:
                 counts["segment"], totals["segment"], details["segment"] = stuck, stuck, name
         for check, count in counts.items():
-            least = max(limits.min_rows, _MIN_FAILED_ROWS if check == "failures" else 0)
-            is_most = totals[check] >= least and 2 * totals[check] > self._rows
+            if check == "failures" and self._failed_requests < _MIN_FAILED_REQUESTS:
+                continue
+            is_most = totals[check] >= limits.min_rows and 2 * totals[check] > self._rows
             if count >= limits.rollback_rows or (is_most and check != "far_off"):
                 message = _FAULTS[check].format(
                     rows=totals[check], other=context.incumbent_name, detail=details[check]

@@ -23,8 +23,8 @@ _MAX_OUTPUT_BYTES = 16 << 20  # Of both versions together, for one period.
 _MAX_SECONDS_FOR_MIN_ROWS = 20
 _RERUN_ROWS = 64  # A sampling model often gives the same answer twice for one row.
 _KEPT_INPUT_ROWS = 500
-# So that it takes many requests, and not one caller's mistake, to roll a version back.
-MAX_FAILURES_A_REQUEST = 10
+# Of one request. So it takes several, and not one caller's mistake, to roll a version back.
+_MAX_FAILED_ROWS, _MAX_INVALID_ROWS = 40, 10
 _NODE = re.compile(r"\[\[\{*node ([\w/.\-]+)")
 
 
@@ -74,14 +74,15 @@ class Comparison:
 
     def failed_request(self, request: SampledRows) -> Pairs:
         """Finds out whose fault it was that the live version failed on a request."""
-        found, limit = self._run_both(request, MAX_FAILURES_A_REQUEST), MAX_FAILURES_A_REQUEST
+        found = self._run_both(request, _MAX_FAILED_ROWS)
         return Pairs(
             {},
             {},
-            failed=min(found.failed, limit),
+            failed=found.failed,
             failure=found.failure,
-            rejected=min(found.rejected, limit),
-            unanswered=min(found.unanswered, limit),
+            failed_requests=min(found.failed, 1),
+            rejected=min(found.rejected, _MAX_INVALID_ROWS),
+            unanswered=min(found.unanswered, _MAX_INVALID_ROWS),
         )
 
     def intact_request(self, request: SampledRows) -> Pairs:
@@ -94,9 +95,9 @@ class Comparison:
         try:
             ours = self._run(self._candidate, inputs)
         except StatusError as error:
-            return Pairs({}, {}, 1, _cause(error))
+            return _one_failure(_cause(error))
         if row_count(inputs) == row_count(theirs) != row_count(ours):
-            return Pairs({}, {}, 1, "a batch does not get one answer for each row")
+            return _one_failure("a batch does not get one answer for each row")
         return Pairs({}, {})
 
     def _run_both(
@@ -131,7 +132,7 @@ class Comparison:
         except StatusError as error:
             if _is_rejection(self._candidate, error):
                 return Pairs({}, {}, rejected=1)
-            return Pairs({}, {}, 1, _cause(error))
+            return _one_failure(_cause(error))
         needed = self._specs(self._candidate).keys()
         filled = self._candidate.with_missing({}, self._signature).keys()
         is_invented = bool(filled & (needed - rows.inputs.keys()))
@@ -187,6 +188,10 @@ def _alike(samples: Sequence[SampledRows]) -> Iterator[SampledRows]:
         inputs = join([sampled.inputs for sampled in group])
         joined = replace(group[0], inputs=inputs, batch_rows=max(s.batch_rows for s in group))
         yield joined.only(np.random.default_rng(0).permutation(len(joined)))
+
+
+def _one_failure(cause: str) -> Pairs:
+    return Pairs({}, {}, failed=1, failure=cause, failed_requests=1)
 
 
 def _is_rejection(adapter: ModelAdapter, error: StatusError) -> bool:
