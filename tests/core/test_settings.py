@@ -25,7 +25,7 @@ def test_a_file_from_windows_is_read(tmp_path):
         ("max_drfit = 0.1", "max_drfit"),
         ("max_drift = 12", "max_drift"),
         ("min_slope = nan", "min_slope"),
-        ('sanity = "on"', "enforce, warn, off"),
+        ('sanity = "on"', "enforce, follow, warn, off"),
         ("[bounds.y]\nmean = 1", "mean"),
         ("[bounds.y]\nmin = 2\nmax = 1", "between the bounds"),
         ("[bounds.y]\nmax_mean = nan", "between the bounds"),

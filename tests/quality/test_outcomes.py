@@ -123,3 +123,7 @@ def test_two_weeks_of_bike_hires_with_labels_three_days_late(tmp_path):
     check(found, len(days) + 2)
     assert (found["matched_rows"], found["coverage"], len(found["versions"])) == (336, 1, 3)
     assert found["skewed_rows"] == 40
+    shuffled = saved(table.with_columns(pl.col("cnt").shuffle(0)), tmp_path / "table.csv")
+    assert not train(shuffled, base, "--id-column", "instant", label="cnt", expect=3).get(
+        "outcomes"
+    )

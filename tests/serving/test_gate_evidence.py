@@ -69,6 +69,7 @@ def test_after_several_broken_nights_it_falls_back_as_far_as_it_takes(base, fact
         keep_calling(server, lambda: server.sanity("m")["live_version"] == 1)
         for version in (2, 3):
             server.wait_for_verdict("m", version, "refused")
+        eventually(lambda: len(server.events("live")) > 1)
         assert [event["version"] for event in server.events("live")] == [4, 1]
 
 

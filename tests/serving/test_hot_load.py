@@ -58,7 +58,7 @@ def test_a_half_copied_version_waits_until_it_is_whole(base):
 
 def test_corrupt_versions_are_explained_and_the_old_one_serves_on(base, tmp_path):
     def use_custom_op(graph):
-        graph.node.add(name="custom", op="SentencepieceTokenizeOp")
+        graph.node.add(name="custom", op="HomeMadeOp")
 
     with Server(base) as server:
         garbage = shutil.copytree(models.logistic(), tmp_path / "garbage")
@@ -67,10 +67,7 @@ def test_corrupt_versions_are_explained_and_the_old_one_serves_on(base, tmp_path
         server.wait_for_verdict("m", 2, "failed")
 
         models.place(edited_graph(tmp_path, use_custom_op), base, 3)
-        assert (
-            "custom op 'SentencepieceTokenizeOp'"
-            in server.wait_for_verdict("m", 3, "failed")["reason"]
-        )
+        assert "custom op 'HomeMadeOp'" in server.wait_for_verdict("m", 3, "failed")["reason"]
 
         cold = shutil.copytree(models.logistic(), tmp_path / "cold")
         (cold / "assets.extra").mkdir()

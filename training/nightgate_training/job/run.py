@@ -240,7 +240,8 @@ class _Run:
         store = self._store
         try:
             store.remove_old_answers()
-            if not (prepared.tracking.id_column and store.answer_files()):
+            # A refused night's labels may be the fault, and would condemn sound answers.
+            if not (outcome.published and prepared.tracking.id_column and store.answer_files()):
                 return None
             manifest = read_manifest(Path(outcome.path))
             assert manifest
