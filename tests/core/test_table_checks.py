@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nightgate_core.data.schema import Column, Schema
-from nightgate_core.gate.data import judge_data, label_sizes
+from nightgate_core.gate.data import judge_data, judge_labels_by_incumbent, label_sizes
 from nightgate_core.gate.labelled import Labelled, judge_labelled
 from nightgate_core.gate.late_labels import judge_late_labels
 from nightgate_core.gate.leaks import judge_leaks
@@ -221,6 +221,18 @@ def test_a_strong_cause_of_a_number_is_no_leak(alone, incumbent_share, candidate
     table = TableFacts(1, revealing_columns={"new": alone})
     shares = {"incumbent_share": incumbent_share, "candidate_share": candidate_share}
     assert bool(refusals(judge_leaks(schema, table, incumbent, **shares, gain=0.5))) == is_fault
+
+
+@pytest.mark.parametrize(("relearned", "is_fault"), [(0.3, True), (0.7, False)])
+def test_labels_that_neither_model_can_follow_are_refused_on_few_rows(relearned, is_fault):
+    labels, first, second = np.linalg.qr(np.random.default_rng(0).normal(size=(170, 3)))[0].T
+    truth = Labelled(NUMBER, TableFacts(1700, (0.0,), (1.0,)), labels[:, None], np.ones(170))
+    incumbent, candidate = (
+        (share * labels + np.sqrt(1 - share**2) * noise)[:, None]
+        for share, noise in ((0.15, first), (relearned, second))
+    )
+    found = judge_labels_by_incumbent(truth, incumbent, candidate, 0.65, has_its_inputs=True)
+    assert bool(refusals([found])) == is_fault
 
 
 def test_a_hold_out_of_one_class_is_no_pass():

@@ -186,8 +186,8 @@ def judge_labels_by_incumbent(
     incumbent's correlation with its own night's labels.
     """
     agreement, kept = truth.agreement(incumbent), MIN_KEPT_CORRELATION
-    ceiling = truth.agreement(candidate)
-    is_unlearnable = ceiling.mean() + 2 * truth.error(ceiling) < MIN_LEARNED_CORRELATION * recorded
+    # Noise is allowed for once, in the incumbent's fall. Twice would blind it on small tables.
+    is_unlearnable = truth.agreement(candidate).mean() < MIN_LEARNED_CORRELATION * recorded
     if is_unlearnable and has_its_inputs and not truth.in_time_order:
         kept = MIN_LEARNED_CORRELATION
     now, limit = float(np.mean(agreement)), kept * recorded - 2 * truth.error(agreement)
