@@ -16,7 +16,7 @@ from nightgate_serving.inference.context import WorkerContext
 from nightgate_serving.inference.estimates import Patience, RunTimes, ThreadLimit
 from nightgate_serving.telemetry import logs
 
-_WAIT_SHARE = 2 / 3  # Of a call's spare time. The rest allows for runs that are slower than usual.
+_WAIT_SHARE = 1 / 2  # Of a call's spare time. Runs take twice as long once other workers get busy.
 _LONG_WAIT_SECONDS = 1.0  # A queue that will empty sooner than this is a burst, not an overload.
 _HALF_CLOSED_SECONDS = 0.25
 
