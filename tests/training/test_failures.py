@@ -148,8 +148,8 @@ def test_tasks_that_disagree_say_about_what(start, tmp_path):
 def test_a_wrong_address_for_the_chief_is_named(start):
     chief, worker, nobody = free_addresses(3)
     jobs = [
-        start("--startup-timeout", 10, env=tf_config({"worker": [own, worker]}, "worker", index))
-        for index, own in enumerate((chief, nobody))
+        start("--startup-timeout", seconds, env=tf_config({"worker": [own, worker]}, "worker", n))
+        for n, (own, seconds) in enumerate([(chief, 12), (nobody, 8)])  # The worker gives up first.
     ]
     for job in jobs:
         assert f"cannot reach worker 0 ({nobody})" in job.finish(expect=1)["log"]

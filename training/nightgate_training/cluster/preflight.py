@@ -34,7 +34,8 @@ def meet_peers(
 
     def meet(task: Task) -> None:
         nonlocal deadline
-        problem = "does not answer"
+        # What the task itself said outlasts the refusals that follow once it has given up.
+        problem, its_own_account = "does not answer", ""
         while time.monotonic() < deadline:
             try:
                 link = TaskLink(socket.create_connection(task.endpoint, _ANSWER_SECONDS))
@@ -50,7 +51,7 @@ def meet_peers(
                     link.close()
                 else:
                     if isinstance(answer, Failure):  # It cannot call back yet.
-                        problem = answer.text
+                        its_own_account = answer.text
                         link.close()
                         time.sleep(_RETRY_SECONDS)
                         continue
@@ -60,6 +61,7 @@ def meet_peers(
                         deadline = min(deadline, time.monotonic() + _ANSWER_SECONDS)
                     return
             time.sleep(_RETRY_SECONDS)
+        problem = its_own_account or problem
         message = f"After {timeout_seconds:g} s, {task} still {problem}. {_ABSENT_ADVICE}"
         faults.append(NightgateError(message))
 
