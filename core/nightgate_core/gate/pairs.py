@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nightgate_core.data.rows import take
+from nightgate_core.data.rows import row_count, take
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Array, Tensors, is_float
 from nightgate_core.statistics.summaries import Distribution
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import Manifest
 
+PERIOD_ROWS = 250  # The rows that make a full period of traffic.
 _MAX_WIDTH, _MAX_POSITIONS, _MAX_VALUES = 2048, 16, 4096  # Of one row, in one output.
 
 
@@ -56,12 +57,6 @@ class Pairs:
             and ours.size
             and ours.dtype.hasobject == theirs.dtype.hasobject
         }
-
-    def finite(self, name: str) -> tuple[Array, Array]:
-        """One of `shared_outputs`, on the rows where both versions give numbers."""
-        ours, theirs = replace(self, incumbent={name: self.incumbent[name]}).shared_outputs()[name]
-        both = finite_rows(ours) & finite_rows(theirs)
-        return ours[both], theirs[both]
 
 
 def _lined_up(ours: Array, theirs: Array, *, is_ragged: bool) -> tuple[Array, Array]:
@@ -109,6 +104,12 @@ def finite_rows(output: Array) -> Array:
     return np.asarray(np.isfinite(output).all(axis=tuple(range(1, output.ndim))))
 
 
+def finite_in_both(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """Two versions' outputs, on the rows where both give numbers."""
+    both = finite_rows(ours) & finite_rows(theirs)
+    return ours[both], theirs[both]
+
+
 def join_pairs(parts: Sequence[Pairs]) -> Pairs:
     answered = [part for part in parts if part.answered]
     return Pairs(
@@ -119,7 +120,9 @@ def join_pairs(parts: Sequence[Pairs]) -> Pairs:
         failed_requests=sum(part.failed_requests for part in parts),
         rejected=sum(part.rejected for part in parts),
         unanswered=sum(part.unanswered for part in parts),
-        inputs=max((part.inputs for part in parts), key=_row_total, default={}),
+        inputs=max(
+            (part.inputs for part in parts), key=lambda inputs: row_count(inputs) or 0, default={}
+        ),
         is_invented=any(part.is_invented for part in parts),
         random=frozenset().union(*(part.random for part in parts)),
         ragged=frozenset().union(
@@ -134,10 +137,6 @@ def join_pairs(parts: Sequence[Pairs]) -> Pairs:
 def _ragged(parts: Sequence[Tensors]) -> set[str]:
     names = parts[0] if parts else ()
     return {name for name in names if len({as_cube(part[name]).shape[1:] for part in parts}) > 1}
-
-
-def _row_total(inputs: Tensors) -> int:
-    return len(next(iter(inputs.values()), ()))
 
 
 def join_outputs(parts: Sequence[Tensors]) -> Tensors:

@@ -6,7 +6,8 @@ import numpy as np
 
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Array, is_float
-from nightgate_core.gate.pairs import Pairs, ReplayContext, as_cube, finite_rows
+from nightgate_core.gate.pairs import Pairs, ReplayContext, as_cube, finite_in_both, finite_rows
+from nightgate_core.statistics.estimates import standardised
 from nightgate_core.versions.limits import Role
 
 MAX_CLASSES = 50  # Without a telling name, an output with more distinct values holds ids.
@@ -55,7 +56,7 @@ def infer_role(
     if schema and width in (len(schema.output_columns), len(schema.classes) == 2):
         if not schema.classes:
             return "quantity"
-        return "logits" if are_logits(name, table) else "probabilities"
+        return "logits" if are_logits(name, table.min(initial=0)) else "probabilities"
     if _is_named_quantity(words, width):
         return "quantity"
     if are_probabilities(table):
@@ -71,13 +72,13 @@ def infer_role(
     return "embedding"
 
 
-def are_logits(name: str, values: Array) -> bool:
+def are_logits(name: str, lowest: float) -> bool:
     """For the output of a known classifier. One whose name promises probabilities is held to it.
 
     Large values with no negative ones are more likely to be percentages.
     """
     words = _words(name)
-    return "logit" in words or (not _PROBABILITIES.search(words) and values.min(initial=0) < -1e-4)
+    return "logit" in words or (not _PROBABILITIES.search(words) and lowest < -1e-4)
 
 
 def is_within_unit(table: Array) -> bool:
@@ -128,9 +129,10 @@ def _do_columns_match(first: Array, second: Array) -> bool:
     """Whether each column has one twin, in any order. A retrained embedding's have none."""
     if first.shape != second.shape or len(first) < _MIN_MATCHED_ROWS:
         return False
-    rows = finite_rows(first) & finite_rows(second)
-    tables = (cube[rows].reshape(-1, cube.shape[2]).astype(np.float64) for cube in (first, second))
-    ours, theirs = ((t - t.mean(axis=0)) / (t.std(axis=0) + 1e-30) for t in tables)
+    ours, theirs = (
+        standardised(cube.reshape(-1, cube.shape[2]).astype(np.float64))
+        for cube in finite_in_both(first, second)
+    )
     correlations = np.abs(ours[:, :_MAX_MATCHED_COLUMNS].T @ theirs) / max(len(ours), 1)
     second_best, best = np.sort(correlations, axis=1)[:, -2:].T
     # Two logits, or the days of a forecast, are all alike, so there no twin stands out.

@@ -7,16 +7,22 @@ import numpy as np
 
 from nightgate_core.data.tensors import Array
 from nightgate_core.gate.agreement import is_flat
-from nightgate_core.gate.pairs import Pairs, ReplayContext, finite_rows, join_pairs
+from nightgate_core.gate.pairs import (
+    PERIOD_ROWS,
+    Pairs,
+    ReplayContext,
+    finite_in_both,
+    finite_rows,
+    join_pairs,
+)
 from nightgate_core.gate.replay import non_finite_rows, verdict_of
 from nightgate_core.gate.roles import impossible_probabilities
 from nightgate_core.gate.segments import JUDGED_ROLES, Segments, one_number
 from nightgate_core.gate.votes import Votes
-from nightgate_core.statistics.sketch import series
+from nightgate_core.statistics.sketch import output_of, series
 from nightgate_core.versions.limits import Role
 from nightgate_core.versions.verdict import Finding, Verdict
 
-PERIOD_ROWS = 250
 _MIN_BASELINE_ROWS = 100
 _FORGIVEN_SHARE = 0.001  # Rarer faults than this never add up to a rollback.
 _MIN_PERIODS = 2  # So that one burst cannot convict.
@@ -102,12 +108,12 @@ class RollbackJudge:
 
     def _learn_usual(self, pairs: Pairs, roles: dict[str, Role]) -> None:
         context = self._context
-        for name, (ours, theirs) in pairs.shared_outputs().items():
-            role, both = roles.get(name, "ignore"), finite_rows(ours) & finite_rows(theirs)
-            is_usable = role in JUDGED_ROLES and both.sum() >= _MIN_BASELINE_ROWS / 2
-            if is_usable and name not in self._segments and not is_flat(theirs[both], role):
+        for name, both in pairs.shared_outputs().items():
+            role, (ours, theirs) = roles.get(name, "ignore"), finite_in_both(*both)
+            is_usable = role in JUDGED_ROLES and len(theirs) >= _MIN_BASELINE_ROWS / 2
+            if is_usable and name not in self._segments and not is_flat(theirs, role):
                 held_out = context.held_out_outputs.items()
-                edges = [x for key, d in held_out if key.partition("[")[0] == name for x in d.edges]
+                edges = [x for key, d in held_out if output_of(key) == name for x in d.edges]
                 values = one_number(np.array(edges, np.float64).reshape(-1, 1, 1), role)
                 self._segments[name] = Segments(role, ours, theirs, values)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nightgate_core.data.tensors import Array
 from nightgate_core.gate.agreement import as_probabilities
-from nightgate_core.gate.pairs import finite_rows
+from nightgate_core.gate.pairs import finite_in_both, finite_rows
 from nightgate_core.statistics.estimates import logit
 from nightgate_core.versions.limits import Role
 
@@ -100,8 +100,8 @@ class Segments:
         return 0
 
     def _numbers(self, ours: Array, theirs: Array) -> tuple[Array, Array]:
-        both = finite_rows(ours) & finite_rows(theirs)
-        return one_number(ours[both], self.role), one_number(theirs[both], self.role)
+        ours, theirs = finite_in_both(ours, theirs)
+        return one_number(ours, self.role), one_number(theirs, self.role)
 
     def _is_calm(self, theirs: Array) -> Array:
         return ~self._theirs.excludes(theirs, 0.25)

@@ -11,7 +11,7 @@ import numpy as np
 from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.gate.agreement import OutputComparison, is_extreme
 from nightgate_core.gate.bounds import judge_bounds
-from nightgate_core.gate.pairs import Pairs, ReplayContext
+from nightgate_core.gate.pairs import Pairs, ReplayContext, finite_in_both
 from nightgate_core.gate.roles import roles_of
 from nightgate_core.statistics.distribution import distance
 from nightgate_core.statistics.sketch import series, summarise
@@ -66,7 +66,8 @@ class Votes:
                 tally.against, tally.latest_against = tally.against + weight, found
                 tally.periods_against += 1
                 if found.check == "collapse":
-                    tally.is_extreme |= is_extreme(*pairs.finite(output), roles[output])
+                    ours, theirs = finite_in_both(*pairs.shared_outputs()[output])
+                    tally.is_extreme |= is_extreme(ours, theirs, roles[output])
 
     def copy(self) -> "Votes":
         twin = Votes(self._context)
@@ -109,16 +110,17 @@ def _judge_period(
     if pairs.is_invented or pairs.answered < limits.min_rows:
         return
     yield from (("", found) for found in _judge_means(pairs, context))
+    outputs = {name: finite_in_both(*both) for name, both in pairs.shared_outputs().items()}
     chances = [name for name, role in roles.items() if role in ("probabilities", "logits")]
-    has_one_winner = any(_has_one_winner(pairs.finite(name)[0], roles[name]) for name in chances)
+    has_one_winner = any(_has_one_winner(outputs[name][0], roles[name]) for name in chances)
     label_checks = ("order",) if has_one_winner else ("order", "collapse")
     disagrees = False
-    for name, (ours, theirs) in pairs.shared_outputs().items():
+    for name, (ours, theirs) in outputs.items():
         if ours.shape != theirs.shape:
             yield name, _judge_width(name, ours.shape[2], theirs.shape[2], roles[name], context)
             continue
         comparison = OutputComparison(name, context.incumbent_name, limits)
-        for found in comparison.compare(*pairs.finite(name), roles[name]):
+        for found in comparison.compare(ours, theirs, roles[name]):
             # A small shift can tip every label, so the probabilities are the better witness.
             if chances and roles[name] == "classes" and found.check not in label_checks:
                 continue

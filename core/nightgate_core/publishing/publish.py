@@ -12,6 +12,7 @@ from nightgate_core.data.rows import take
 from nightgate_core.errors import NightgateError
 from nightgate_core.gate.scores import storable
 from nightgate_core.publishing.assessment import Assessment, Reference, assess
+from nightgate_core.publishing.comparison import Comparison
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.publishing.importance import column_importance
 from nightgate_core.publishing.track_record import night_of
@@ -58,6 +59,7 @@ def publish(
     incumbent = current.incumbent()
     references = _references(current, incumbent)
     result = assess(export, evidence, references, store.limits())
+    comparison = result.comparisons.get(references[0]) if references else None
 
     signature = result.adapter.signature
     rows = probes.draw_rows(evidence.columns, evidence.distributions)
@@ -85,7 +87,7 @@ def publish(
         output_variations=variations(series(run_outputs, names), evidence.table.rows),
         probes=probes.record_probes(signature, rows),
         spellings=evidence.spellings,
-        matches=_matches(result, evidence, incumbent, references),
+        matches=_matches(result, evidence, incumbent, comparison),
         best=_best(result),
         split=evidence.split,
         sources=evidence.sources,
@@ -96,7 +98,6 @@ def publish(
     published = not manifest.verdict.refused
     path = store.commit(attempt) if published else store.set_aside(attempt)
     try:
-        comparison = result.comparisons.get(references[0]) if references else None
         rival = incumbent.number if incumbent else None
         store.record_night(night_of(attempt.number, result, evidence, rival, comparison))
     except NightgateError as error:  # The outcome stands without it.
@@ -129,10 +130,9 @@ def _matches(
     result: Assessment,
     evidence: Evidence,
     incumbent: LocalVersion | None,
-    references: list[Reference],
+    found: Comparison | None,
 ) -> tuple[str, ...]:
     """The versions that fair labels show the candidate to match or beat. Servers rely on this."""
-    found = result.comparisons.get(references[0]) if references else None
     if not (incumbent and found and found.is_fair and result.verdict.status == "passed"):
         return ()
     if not evidence.truth or evidence.truth.is_small:  # So few labels prove no match.

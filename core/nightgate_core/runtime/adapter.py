@@ -28,6 +28,7 @@ from nightgate_core.runtime.scoring import (
     signature_inputs,
 )
 from nightgate_core.runtime.table_values import TableValues
+from nightgate_core.statistics.sketch import output_of
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import Manifest, read_manifest
 from nightgate_core.versions.quality import Tracking
@@ -125,18 +126,14 @@ class ModelAdapter:
 
     def gives_logits(self, outputs: Mapping[str, Array], limits: Limits | None) -> bool:
         """For a classifier: whether its main output holds logits, and not probabilities."""
-        name, table = main_output_name(outputs), main_output(outputs)
+        name = main_output_name(outputs)
         if limits and (setting := limits.outputs.get(name)):
             return setting.role == "logits"
         # A few rows may lie between 0 and 1 by chance, so the published range counts too.
         published = self.manifest.outputs if self.manifest else {}
-        ends = [
-            end or 0.0
-            for key, summary in published.items()
-            if key.partition("[")[0] == name
-            for end in (summary.min, summary.max)
-        ]
-        return are_logits(name, np.append(table[np.isfinite(table)], ends))
+        lows = [summary.min or 0.0 for key, summary in published.items() if output_of(key) == name]
+        lowest = float(outputs[name].min(where=np.isfinite(outputs[name]), initial=0))
+        return are_logits(name, min([lowest, *lows]))
 
     def _new_endpoint(self, name: str) -> Endpoint:
         return Endpoint(self.model.signature(name), self._sizes)

@@ -88,5 +88,10 @@ def series(outputs: Mapping[str, Array], classes: Sequence[str] = ()) -> dict[st
     return found
 
 
+def output_of(series_name: str) -> str:
+    """The output that one of `series` came from: `y` for `y[0]`."""
+    return series_name.partition("[")[0]
+
+
 def summarise(outputs: Mapping[str, Array], classes: Sequence[str] = ()) -> dict[str, Summary]:
     return {name: Sketch(values).summary() for name, values in series(outputs, classes).items()}

@@ -9,8 +9,9 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from nightgate_core.versions.limits import Mode
 from nightgate_serving.config.settings import Settings
 
 # They tune parts that nightgate does not have, so each gets a notice and changes nothing.
@@ -117,7 +118,7 @@ _GROUPS = {
              "json or text (default: text on a terminal)"),
     ),
     "the gate": (
-        Flag("sanity", Value("MODE", _one_of("enforce", "follow", "warn", "off")),
+        Flag("sanity", Value("MODE", _one_of(*get_args(Mode))),
              "enforce, follow (other servers' verdicts), warn or off", "sanity"),
         Flag("state-dir", _FOLDER, "where verdicts go if a model's directory is read-only"),
         Flag("webhook", Value("URL"), "post verdicts and alerts here (or set NIGHTGATE_WEBHOOK)"),

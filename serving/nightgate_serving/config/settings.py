@@ -3,7 +3,8 @@
 import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+
+from nightgate_core.versions.limits import Mode
 
 MEBIBYTE = 1 << 20
 BACKLOG = 4096  # Connections that the kernel holds until a worker accepts them.
@@ -88,7 +89,7 @@ class Settings:
     idle_timeout_seconds: float = 620  # Longer than cloud load balancers keep a connection.
     drain_seconds: float = 25  # Inside the 30 s that Kubernetes allows.
 
-    sanity: Literal["enforce", "follow", "warn", "off"] = "enforce"
+    sanity: Mode = "enforce"
     state_dir: Path | None = None
     webhook: str | None = field(default=None, repr=False)
     json_logs: bool = True

@@ -10,7 +10,7 @@ from nightgate_core.gate.agreement import is_flat
 from nightgate_core.gate.bounds import judge_bounds, misspelt_bounds
 from nightgate_core.gate.drift import MIN_ROWS, Drift, DriftWindow
 from nightgate_core.runtime.kind import is_table_export
-from nightgate_core.statistics.sketch import Sketch, merge_into
+from nightgate_core.statistics.sketch import Sketch, merge_into, output_of
 from nightgate_core.statistics.summaries import Distribution, Summary
 from nightgate_core.versions.limits import Limits, Role
 from nightgate_core.versions.manifest import Manifest
@@ -109,7 +109,7 @@ class Monitor:
 
     def _role(self, series_name: str, roles: dict[str, Role]) -> Role:
         prefix = "" if self._signature == DEFAULT_SIGNATURE else f"{self._signature}/"
-        return roles.get(prefix + series_name.partition("[")[0], "quantity")
+        return roles.get(prefix + output_of(series_name), "quantity")
 
     def _review_outputs(self, limits: Limits, alerts: Alerts, roles: dict[str, Role]) -> None:
         window, version = self._outputs.distinct.latest(), self.version

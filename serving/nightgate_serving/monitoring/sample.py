@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from nightgate_core.data.tensors import Array
+from nightgate_core.gate.pairs import PERIOD_ROWS
 from nightgate_serving.ipc.messages import SampledRows
 
 MAX_BYTES = 32 << 20
 _REMEMBERED_ROWS = 50_000
 _MAX_ROWS, _MAX_PERIODS, _MAX_AGE_SECONDS = 3000, 12, 2 * 24 * 3600
-_PERIOD_ROWS, _PERIOD_SECONDS, _PERIOD_BYTES = 250, 60, MAX_BYTES // _MAX_PERIODS
+_PERIOD_SECONDS, _PERIOD_BYTES = 60, MAX_BYTES // _MAX_PERIODS
 # A period of large images may pass the budget, because with too few rows it could show nothing.
 _MIN_PERIOD_ROWS, _MAX_PERIOD_BYTES = 32, 128 << 20
 _SPREAD_COLUMNS = 64
@@ -110,7 +111,7 @@ class PeriodSample:
     def add(self, samples: list[SampledRows], now: float, min_rows: int) -> None:
         """Takes a fair share of what one worker reported."""
         period = self._open or _Period(now)
-        full_rows, least_rows = max(_PERIOD_ROWS, min_rows), max(_MIN_PERIOD_ROWS, min_rows)
+        full_rows, least_rows = max(PERIOD_ROWS, min_rows), max(_MIN_PERIOD_ROWS, min_rows)
         fresh = [new for sampled in samples if len(new := self._unseen(sampled))]
         rows, size = sum(map(len, fresh)), sum(sampled.bytes for sampled in fresh)
         if not rows:
