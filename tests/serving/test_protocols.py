@@ -20,7 +20,7 @@ from tensorflow_serving.apis import inference_pb2, model_management_pb2
 from nightgate_core.errors import NightgateError
 from nightgate_core.runtime import libtensorflow
 from nightgate_serving.config.settings import Settings
-from nightgate_serving.http.heads import HeadCache
+from nightgate_serving.http.heads import HeadReader
 from nightgate_serving.http.wsgi import WsgiBridge
 from tests.support import models
 from tests.support.command import eventually
@@ -174,7 +174,7 @@ def test_a_wsgi_application_gets_the_body():
         b"Content-Type: application/json",
         b"Content-Encoding: gzip",
     ]
-    head = HeadCache(Settings(), lambda _: None).parse(b"\r\n".join(lines))
+    head = HeadReader(Settings(), bool, bool).read(b"\r\n".join([*lines, b"\r\n"]))
     reply = WsgiBridge(validator(application), Settings(), None, 1).run(head, gzip.compress(b"[1]"))
     assert (reply.status, json.loads(reply.body)) == (b"200 OK", {"got": [1], "n": "1"})
 

@@ -84,11 +84,12 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._is_idle:
             self._is_idle = False
-            raw, _, body = data.partition(END_OF_HEAD)
-            head = self._heads.get(raw)
-            if head is not None and head.usual_length == len(body):
-                self.start(head, body)
-                return
+            if head := self._heads.read_plain(data):
+                data = data[len(head.raw) :]
+                if head.length == len(data):
+                    self.start(head, data)
+                    return
+                self._arriving = head
         if not self._closing_since:
             self._buffer += data
             self._last_arrival = monotonic()
@@ -133,8 +134,7 @@ class Connection(asyncio.Protocol):
             call.fail(error)
 
     def header(self, name: str) -> str:
-        headers = self._last_head.headers if self._last_head else {}
-        return headers.get(name.encode(), b"").decode("latin-1")
+        return self._last_head.header(name.encode()).decode("latin-1") if self._last_head else ""
 
     def respond(self, call: Call) -> None:
         head, site, body = self._answering, self._site, call.outcome
@@ -253,8 +253,9 @@ class Connection(asyncio.Protocol):
                 self._scanned = len(buffer)
             return None
         self._partial, self._scanned = None, 0
-        head = self._arriving = self._heads.parse(bytes(buffer[:end]))
-        del buffer[: end + len(END_OF_HEAD)]
+        raw = bytes(buffer[: end + len(END_OF_HEAD)])
+        head = self._arriving = self._heads.read_plain(raw) or self._heads.read(raw)
+        del buffer[: len(raw)]
         if self._is_surplus and self._routes[head.line].route.needs_token:
             self._is_surplus = len(self._site.connections) > self._site.settings.max_connections
             if self._is_surplus:

@@ -1,43 +1,93 @@
-"""Parses a request's line and headers with llhttp, and remembers the result.
+"""Reads the head of a request, which is its first line and its headers.
 
-A client sends the same head again and again, and looking it up costs a tenth of parsing it.
+llhttp reads any head, and is the judge of what is valid. Nearly every inference request is a plain
+POST of known length, which one regular expression reads in a third of the time. Nothing is cached,
+because proxies make each head different.
 """
 
+import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import cast
 
 import httptools
 
 from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_serving.access import unauthenticated
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.statuses import HttpError, too_large
 
 END_OF_HEAD = b"\r\n\r\n"
-_MAX_REMEMBERED_HEADS, _MAX_REMEMBERED_BYTES = 4096, 2048
 # Any other Content-Encoding is a mistake, such as "UTF-8", which TensorFlow Serving ignores too.
 _OTHER_COMPRESSIONS = re.compile(rb"\b(?:br|compress|deflate|gzip|lz4|snappy|zstd)\b")
-_REQUEST_ID = re.compile(rb"[\x21-\x7e]{1,200}")
+_REQUEST_ID = re.compile(rb"[!-~]{1,200}")
+# A header that the server acts on matches only in its usual form, and only once: `(?(2)(?!))`
+# fails if group 2 is already set. So a head whose framing is in any doubt is left to llhttp.
+_PLAIN_POST = re.compile(
+    rb"""
+    (POST\ /[-\w./:%~]*+) (?:\?[-\w./:%~=&+,]*+)? \ HTTP/1\.1\r\n
+    (?:
+        (?: [Cc]ontent-[Ll]ength:\ (?(2)(?!)) ([0-9]{1,10})
+          | [Cc]ontent-[Tt]ype:\ (?(3)(?!)) ([!-~][ -~]*+) (?<!\ )
+          | [Xx]-[Rr]equest-[Ii][Dd]:\ (?(4)(?!)) ([!-~]{1,200})
+          | [Aa]uthorization:\ (?(5)(?!)) ([ -~]*+)
+          | [Cc]onnection:\ [Kk]eep-[Aa]live
+          | (?!(?i: content-(?:length|type|encoding) | connection | proxy-connection | upgrade
+                  | transfer-encoding | expect | x-request-id | authorization ):)
+            [-0-9A-Za-z_]++ : [ -~\x80-\xff]*+
+        ) \r\n
+    )*? \r\n
+    """,
+    re.VERBOSE,
+)
 
 
-@dataclass(slots=True)
 class Head:
-    """A request's line and headers. One object serves every request with the same bytes."""
+    """A request's first line and headers. The defaults are those of a plain POST."""
 
-    line: bytes  # The method and the path, by which a route is found.
-    method: bytes
-    path: bytes
-    query: bytes
-    headers: dict[bytes, bytes]
-    length: int | None  # None if the body is chunked.
-    is_gzipped: bool
-    expects_continue: bool
-    keeps_alive: bool
-    request_id: str
-    reply_headers: bytes
-    refusal: StatusError | None
-    usual_length: int = -1  # The body's length, if the request needs no special handling.
+    method = b"POST"
+    is_gzipped = expects_continue = False
+    keeps_alive = True
+    refusal: StatusError | None = None  # Why the request will be turned away, if it will.
+
+    def __init__(
+        self, raw: bytes, line: bytes, length: int | None, content_type: bytes, request_id: bytes
+    ) -> None:
+        self.raw = raw  # As it arrived, with the empty line at its end.
+        self.line = line  # The method and the path, by which a route is found.
+        self.length = length  # None if the body is chunked.
+        self.content_type = content_type
+        self.request_id = request_id.decode()
+        self.reply_headers = b"X-Request-Id: %b\r\n" % request_id if request_id else b""
+
+    @property
+    def path(self) -> bytes:
+        return self.line.partition(b" ")[2]
+
+    @property
+    def query(self) -> bytes:
+        return httptools.parse_url(self._parsed.url).query or b""
+
+    @property
+    def headers(self) -> dict[bytes, bytes]:
+        """All of them, by lower-case name. To read just one, `header` is quicker."""
+        return self._parsed.headers
+
+    def header(self, name: bytes) -> bytes:
+        """A header's value by its lower-case name, or nothing. Repeated ones are joined."""
+        lower, label = self.raw.lower(), b"\r\n%b:" % name
+        if (start := lower.find(label)) < 0:
+            return b""
+        if lower.find(label, start + 1) >= 0:
+            return self.headers.get(name, b"")
+        start += len(label)
+        return self.raw[start : lower.find(b"\r", start)].strip()
+
+    @functools.cached_property
+    def _parsed(self) -> "HeadParser":
+        parser = HeadParser()
+        parser.feed(self.raw)
+        return parser
 
 
 class HeadParser:
@@ -73,30 +123,39 @@ class HeadParser:
         self.keeps_alive = parser.should_keep_alive()
 
 
-class HeadCache(dict[bytes, Head]):
-    """Parsed heads by their bytes, without the empty line at the end."""
+class HeadReader:
+    """Turns bytes into a `Head`, and checks its token and its stated size.
 
-    def __init__(self, settings: Settings, check_token: Callable[[Head], StatusError | None]):
-        self._settings, self._check_token = settings, check_token
+    `allows` is given an Authorization header, and `needs_token` a `Head.line`.
+    """
 
-    def parse(self, raw: bytes) -> Head:
-        if head := self.get(raw):
-            return head
-        parser = HeadParser()
-        parser.feed(raw + END_OF_HEAD)
-        head = self._describe(parser)
-        if len(raw) <= _MAX_REMEMBERED_BYTES and not head.request_id:
-            if len(self) >= _MAX_REMEMBERED_HEADS:
-                self.clear()
-            self[raw] = head
-        return head
+    def __init__(
+        self,
+        settings: Settings,
+        allows: Callable[[bytes], bool],
+        needs_token: Callable[[bytes], bool],
+    ) -> None:
+        self._allows, self._needs_token = allows, needs_token
+        self._max_head, self._max_body = settings.max_header_bytes, settings.max_request_bytes
 
-    def _describe(self, parsed: HeadParser) -> Head:
+    def read_plain(self, data: bytes) -> Head | None:
+        """The head that `data` starts with, if it is a plain POST with no reason to be refused."""
+        if not (found := _PLAIN_POST.match(data, 0, self._max_head)):
+            return None
+        line, digits, content_type, request_id, authorization = found.groups(b"")
+        if digits and (length := int(digits)) <= self._max_body and self._allows(authorization):
+            return Head(found[0], line, length, content_type, request_id)
+        return None
+
+    def read(self, raw: bytes) -> Head:
+        """Reads any one head. Raises if the request after it could not be found."""
+        parsed = HeadParser()
+        parsed.feed(raw)
         headers, is_old = parsed.headers, parsed.version == "1.0"
         if parsed.version not in ("1.0", "1.1"):
             raise HttpError(505, Code.UNIMPLEMENTED, "This port speaks HTTP/1.1. gRPC has its own.")
         try:
-            url = httptools.parse_url(parsed.url)
+            line = b"%b %b" % (parsed.method, httptools.parse_url(parsed.url).path or b"/")
         except httptools.HttpParserInvalidURLError as error:
             raise invalid("The request's target is not a valid URL.") from error
         coding = headers.get(b"transfer-encoding")
@@ -105,36 +164,24 @@ class HeadCache(dict[bytes, Head]):
         length = None if coding else int(headers.get(b"content-length", b"0").lstrip(b"0") or 0)
         request_id = headers.get(b"x-request-id", b"")
         request_id = request_id if _REQUEST_ID.fullmatch(request_id) else b""
-        reply_headers = b"X-Request-Id: %b\r\n" % request_id if request_id else b""
+        head = Head(raw, line, length, headers.get(b"content-type", b""), request_id)
+        head._parsed, head.method, head.keeps_alive = parsed, parsed.method, parsed.keeps_alive
         if is_old and parsed.keeps_alive:
-            reply_headers += b"Connection: keep-alive\r\n"
-        path = url.path or b"/"
+            head.reply_headers += b"Connection: keep-alive\r\n"
         encoding = headers.get(b"content-encoding", b"identity").lower()
-        head = Head(
-            line=b"%b %b" % (parsed.method, path),
-            method=parsed.method,
-            path=path,
-            query=url.query or b"",
-            headers=headers,
-            length=length,
-            is_gzipped=encoding in (b"gzip", b"x-gzip"),
-            expects_continue=not is_old and headers.get(b"expect", b"").lower() == b"100-continue",
-            keeps_alive=parsed.keeps_alive,
-            request_id=request_id.decode(),
-            reply_headers=reply_headers,
-            refusal=None,
+        head.is_gzipped = encoding in (b"gzip", b"x-gzip")
+        head.expects_continue = (
+            not is_old and headers.get(b"expect", b"").lower() == b"100-continue"
         )
         head.refusal = self._refusal(head, encoding)
-        if length and not head.refusal:
-            head.usual_length = length
         return head
 
     def _refusal(self, head: Head, encoding: bytes) -> StatusError | None:
-        if refusal := self._check_token(head):
-            return refusal
-        limit = self._settings.max_request_bytes
-        if head.length and head.length > limit:
-            return too_large("The body", head.length, limit, "--max-request-bytes")
+        credentials = head.headers.get(b"authorization", b"")
+        if not self._allows(credentials) and self._needs_token(head.line):
+            return unauthenticated()
+        if head.length and head.length > self._max_body:
+            return too_large("The body", head.length, self._max_body, "--max-request-bytes")
         if _OTHER_COMPRESSIONS.search(encoding) and not head.is_gzipped:
             return HttpError(415, Code.INVALID_ARGUMENT, "The only Content-Encoding is gzip.")
         return None

@@ -5,9 +5,8 @@ from email.utils import formatdate
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from nightgate_core.errors import StatusError
-from nightgate_serving.access import Access, unauthenticated
-from nightgate_serving.http.heads import Head, HeadCache
+from nightgate_serving.access import Access
+from nightgate_serving.http.heads import Head, HeadReader
 from nightgate_serving.http.routes import RouteTable
 from nightgate_serving.inference.context import WorkerContext
 
@@ -23,17 +22,15 @@ _EVICTED_SHARE = 64  # One in this many goes at a time, because finding them tak
 
 
 class Site:
-    """The routes, the parsed heads and the open connections of one worker's HTTP port."""
+    """The routes and the open connections of one worker's HTTP port."""
 
     def __init__(self, shared: WorkerContext, routes: RouteTable, access: Access) -> None:
         self.shared, self.settings, self.routes = shared, shared.settings, routes
-        self.heads = HeadCache(self.settings, self._check_token)
+        self.heads = HeadReader(self.settings, access.allows, self._needs_token)
         self.connections: set[Connection] = set()
         self.is_draining = False
         # Until the models have loaded, their requests wait here. Afterwards it is None.
         self.held: list[tuple[Connection, Head, bytes]] | None = []
-        self._access = access
-        access.on_change.append(self.heads.clear)  # Each head remembers whether it may pass.
         self.sweep()
 
     def sweep(self) -> None:
@@ -61,8 +58,5 @@ class Site:
                 connection.drop()
         return len(self.connections) < limit
 
-    def _check_token(self, head: Head) -> StatusError | None:
-        credentials = head.headers.get(b"authorization", b"")
-        if self._access.allows(credentials) or not self.routes[head.line].route.needs_token:
-            return None
-        return unauthenticated()
+    def _needs_token(self, line: bytes) -> bool:
+        return self.routes[line].route.needs_token

@@ -80,7 +80,7 @@ class WsgiBridge:
             "SCRIPT_NAME": "",
             "PATH_INFO": unquote_to_bytes(head.path).decode("latin-1"),
             "QUERY_STRING": head.query.decode("latin-1"),
-            "CONTENT_TYPE": head.headers.get(b"content-type", b"").decode("latin-1"),
+            "CONTENT_TYPE": head.content_type.decode("latin-1"),
             "CONTENT_LENGTH": str(len(body)),
             "SERVER_NAME": settings.host,
             "SERVER_PORT": str(settings.http_port),
