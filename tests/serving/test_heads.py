@@ -11,7 +11,7 @@ LINE = b"POST /v1/models/m:predict HTTP/1.1"
 LENGTH = b"Content-Length: 20"
 FIELDS = (
     *("raw", "line", "method", "path", "query", "length", "content_type", "request_id"),
-    *("reply_headers", "is_gzipped", "expects_continue", "keeps_alive", "refusal", "headers"),
+    *("reply_headers", "compression", "expects_continue", "keeps_alive", "refusal", "headers"),
 )
 PROXIED = [
     b"Host: models.test:8501",

@@ -46,12 +46,17 @@ class ChunkedBody:
         self.is_complete = True
 
 
-def gunzip(body: bytes, max_bytes: int) -> bytes:
+def decompress(body: bytes, compression: str, max_bytes: int) -> bytes:
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-            content = file.read(max_bytes + 1)
+        if compression == "gzip":
+            with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
+                content = file.read(max_bytes + 1)
+        else:
+            content = (stream := zlib.decompressobj()).decompress(body, max_bytes + 1)
+            if len(content) <= max_bytes and not stream.eof:
+                raise EOFError("it is cut short")
     except (OSError, EOFError, zlib.error) as error:
-        raise invalid(f"The body is not valid gzip: {error}.") from error
+        raise invalid(f"The body is not valid {compression}: {error}.") from error
     if len(content) > max_bytes:
         raise too_large("The unpacked body", len(content), max_bytes, "--max-request-bytes")
     return content

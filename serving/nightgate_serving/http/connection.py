@@ -11,7 +11,7 @@ import orjson
 from nightgate_core.errors import Code, StatusError
 from nightgate_serving.http.bodies import ChunkedBody
 from nightgate_serving.http.heads import END_OF_HEAD, Head, HeadParser
-from nightgate_serving.http.routes import JSON, Reply
+from nightgate_serving.http.routes import JSON, Body, Reply
 from nightgate_serving.http.site import Site
 from nightgate_serving.inference.buffers import SMALL_BYTES
 from nightgate_serving.inference.call import Call
@@ -144,7 +144,10 @@ class Connection(asyncio.Protocol):
         self._has_answered = True
         status, headers = b"200 OK", self._headers
         if type(body) is not bytes:
-            status, headers, body = body if isinstance(body, Reply) else _failure(call, head)
+            if isinstance(body, Body):
+                headers = body.headers
+            else:
+                status, headers, body = body if isinstance(body, Reply) else _failure(call, head)
         goes_on = head.keeps_alive and not site.is_draining
         size = len(body)
         if size > _PIECE_BYTES and head.method != b"HEAD":

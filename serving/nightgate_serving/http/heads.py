@@ -18,6 +18,7 @@ from nightgate_serving.config.settings import Settings
 from nightgate_serving.statuses import HttpError, too_large
 
 END_OF_HEAD = b"\r\n\r\n"
+_COMPRESSIONS = {b"gzip": "gzip", b"x-gzip": "gzip", b"deflate": "deflate"}
 # Any other Content-Encoding is a mistake, such as "UTF-8", which TensorFlow Serving ignores too.
 _OTHER_COMPRESSIONS = re.compile(rb"\b(?:br|compress|deflate|gzip|lz4|snappy|zstd)\b")
 _REQUEST_ID = re.compile(rb"[!-~]{1,200}")
@@ -46,7 +47,8 @@ class Head:
     """A request's first line and headers. The defaults are those of a plain POST."""
 
     method = b"POST"
-    is_gzipped = expects_continue = False
+    compression = ""  # Or "gzip" or "deflate".
+    expects_continue = False
     keeps_alive = True
     refusal: StatusError | None = None  # Why the request will be turned away, if it will.
 
@@ -169,7 +171,7 @@ class HeadReader:
         if is_old and parsed.keeps_alive:
             head.reply_headers += b"Connection: keep-alive\r\n"
         encoding = headers.get(b"content-encoding", b"identity").lower()
-        head.is_gzipped = encoding in (b"gzip", b"x-gzip")
+        head.compression = _COMPRESSIONS.get(encoding, "")
         head.expects_continue = (
             not is_old and headers.get(b"expect", b"").lower() == b"100-continue"
         )
@@ -182,6 +184,8 @@ class HeadReader:
             return unauthenticated()
         if head.length and head.length > self._max_body:
             return too_large("The body", head.length, self._max_body, "--max-request-bytes")
-        if _OTHER_COMPRESSIONS.search(encoding) and not head.is_gzipped:
-            return HttpError(415, Code.INVALID_ARGUMENT, "The only Content-Encoding is gzip.")
+        if _OTHER_COMPRESSIONS.search(encoding) and not head.compression:
+            return HttpError(
+                415, Code.INVALID_ARGUMENT, "Content-Encoding must be gzip or deflate."
+            )
         return None

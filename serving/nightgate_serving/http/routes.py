@@ -30,6 +30,15 @@ class Reply(NamedTuple):
     body: bytes
 
 
+class Body(bytes):
+    """A model's answer whose `headers` take the place of the route's.
+
+    It is still bytes, which is how the queues and the logs tell an answer and measure it.
+    """
+
+    headers: bytes
+
+
 class Handler(NamedTuple):
     """Deals with the requests to one path. `handle` sees that the call ends, or else raises."""
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
 from nightgate_serving.config.settings import Settings
-from nightgate_serving.http.bodies import gunzip
+from nightgate_serving.http.bodies import decompress
 from nightgate_serving.http.heads import Head
 from nightgate_serving.http.routes import Handler, Parameters, Reply
 from nightgate_serving.inference.buffers import Buffers
@@ -66,7 +66,8 @@ class WsgiBridge:
 
     def _environment(self, head: Head, body: bytes) -> WSGIEnvironment:
         settings = self._settings
-        body = gunzip(body, settings.max_request_bytes) if head.is_gzipped else body
+        if head.compression:
+            body = decompress(body, head.compression, settings.max_request_bytes)
         environment: WSGIEnvironment = {
             "HTTP_" + name.decode().upper().replace("-", "_"): value.decode("latin-1")
             for name, value in head.headers.items()

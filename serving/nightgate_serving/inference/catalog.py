@@ -117,6 +117,10 @@ class Catalog:
     def names(self) -> list[str]:
         return sorted(self._routes)
 
+    def versions(self, name: str) -> list[int]:
+        """Those that can be called."""
+        return sorted(self._served.get(name, ()))
+
     def find(self, name: str, version: int | None = None, label: str | None = None) -> Served:
         if not name:
             raise invalid("The request names no model.")

@@ -6,10 +6,11 @@ from nightgate_serving.access import Access
 from nightgate_serving.grpc.routes import MethodTable
 from nightgate_serving.grpc.transport import Transport
 from nightgate_serving.protocols.grpc_standard import StandardServices
+from nightgate_serving.protocols.open_inference import grpc_routes as open_inference
 from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.protocols.tf_serving import grpc_routes as tf_serving
 
-_PROTOCOLS = (tf_serving.add_methods,)
+_PROTOCOLS = (tf_serving.add_methods, open_inference.add_methods)
 _MAX_MESSAGE_BYTES = 2**31 - 1
 _STOP_POLL_SECONDS = 0.05
 

@@ -36,10 +36,8 @@ def suits(endpoint: Endpoint) -> bool:
 
 def read(body: bytes, signature: Signature) -> tuple[Tensors, RequestShape, bool] | None:
     """The inputs, how they were spelled, and whether they came as rows."""
-    parser: Any = getattr(_own, "parser", None) or simdjson.Parser()
-    _own.parser = parser if len(body) <= _MAX_REUSED_BYTES else None
     try:
-        request = parser.parse(body)
+        request = _parse(body)
         keys = sorted(request.keys())
         name = request["signature_name"] if keys[1:] == ["signature_name"] else ""
         if len(keys) != 1 + ("signature_name" in keys[1:]) or keys[0] not in (
@@ -64,6 +62,22 @@ def read(body: bytes, signature: Signature) -> tuple[Tensors, RequestShape, bool
     if np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")) != lists:
         return None
     return inputs, _SHAPES[is_named], by_row
+
+
+def read_flat(text: bytes) -> bytes | None:
+    """The float64 bytes of a JSON list that holds only numbers."""
+    if not IS_AVAILABLE or text.find(b"[", 1) >= 0:
+        return None
+    try:
+        return bytes(_parse(text).as_buffer(of_type="d"))
+    except (ValueError, TypeError, AttributeError, RuntimeError):
+        return None
+
+
+def _parse(text: bytes) -> Any:
+    parser: Any = getattr(_own, "parser", None) or simdjson.Parser()
+    _own.parser = parser if len(text) <= _MAX_REUSED_BYTES else None
+    return parser.parse(text)
 
 
 def _array(outermost: Any) -> tuple[Array, int]:

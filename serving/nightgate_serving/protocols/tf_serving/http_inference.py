@@ -11,7 +11,6 @@ from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.tensors import Tensors
 from nightgate_core.errors import invalid
 from nightgate_core.runtime.feed import Feed
-from nightgate_serving.http.bodies import gunzip
 from nightgate_serving.http.heads import Head
 from nightgate_serving.http.routes import JSON, Handler, Parameters
 from nightgate_serving.inference.batch_queue import BatchQueue
@@ -20,6 +19,7 @@ from nightgate_serving.inference.catalog import Catalog, Served
 from nightgate_serving.inference.decoding import EXAMPLE_EFFORT, Run
 from nightgate_serving.inference.requests import Method, example_inputs
 from nightgate_serving.ipc.messages import RequestShape
+from nightgate_serving.protocols.json_bodies import JsonBodies
 from nightgate_serving.protocols.tf_serving import bulk_numbers, json_answers, json_requests
 from nightgate_serving.protocols.tf_serving.compiled_decoders import (
     ROWS_IN_CACHE,
@@ -29,12 +29,9 @@ from nightgate_serving.protocols.tf_serving.compiled_decoders import (
 )
 from nightgate_serving.protocols.tf_serving.json_values import parse_object
 from nightgate_serving.protocols.tf_serving.messages import example_queue
-from nightgate_serving.statuses import too_large
 
 _MAX_CODECS = 6  # For one version. Callers rarely have more ways of spelling a request.
 _WRITERS = {True: json_answers.by_row, False: json_answers.columnar}
-_BYTES_A_PARSED_VALUE = 32
-_GZIP_EFFORT = 1000  # The most that a gzipped body can expand.
 
 
 def chosen_version(path: Parameters) -> tuple[str, int | None, str | None]:
@@ -103,8 +100,7 @@ class HttpInference:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._settings = catalog, catalog.shared.settings
-        self._decoders = catalog.shared.decoders
-        self._max_values = self._settings.max_tensor_bytes // _BYTES_A_PARSED_VALUE
+        self._bodies = JsonBodies(catalog.shared)
         self._readers: weakref.WeakKeyDictionary[Served, _QuickReaders] = (
             weakref.WeakKeyDictionary()
         )
@@ -112,10 +108,10 @@ class HttpInference:
     def bind_predict(self, path: Parameters) -> Handler:
         served = self._catalog.find(*chosen_version(path))
         readers = self._readers.setdefault(served, _QuickReaders())
-        small_bytes = min(bulk_numbers.MIN_BYTES, self._max_values)
+        small_bytes = min(bulk_numbers.MIN_BYTES, self._bodies.unchecked_bytes)
 
         def handle(call: Call, head: Head, body: bytes) -> None:
-            if call.bytes <= small_bytes and not head.is_gzipped:
+            if call.bytes <= small_bytes and not head.compression:
                 for codec in readers.codecs:  # As `readers.decode` does, with one call less.
                     try:
                         payload, rows = codec.decode(body)
@@ -125,7 +121,7 @@ class HttpInference:
                     return
             served.check_room(call)
             decode = functools.partial(self._predict, call, served, readers, head, body)
-            self._decoders.start(call, decode, _GZIP_EFFORT if head.is_gzipped else 1)
+            self._bodies.start(call, head, decode)
 
         return Handler(handle, _headers(served))
 
@@ -135,7 +131,7 @@ class HttpInference:
         def handle(call: Call, head: Head, body: bytes) -> None:
             served.check_room(call)
             decode = functools.partial(self._examples, call, served, method, head, body)
-            self._decoders.start(call, decode, _GZIP_EFFORT if head.is_gzipped else EXAMPLE_EFFORT)
+            self._bodies.start(call, head, decode, EXAMPLE_EFFORT)
 
         return Handler(handle, _headers(served))
 
@@ -144,26 +140,15 @@ class HttpInference:
 
         def handle(call: Call, head: Head, body: bytes) -> None:
             decode = functools.partial(self._explain, call, served, head, body)
-            self._decoders.start(call, decode, _GZIP_EFFORT if head.is_gzipped else 1)
+            self._bodies.start(call, head, decode)
 
         return Handler(handle, _headers(served))
-
-    def _unpacked(self, head: Head, body: bytes) -> bytes:
-        """Also refuses a body whose values would take too much memory once parsed."""
-        if head.is_gzipped:
-            body = gunzip(body, self._settings.max_request_bytes)
-        if len(body) > self._max_values:
-            values = body.count(b",") + 2 * body.count(b"[") + 4 * body.count(b"{")
-            if values > self._max_values:
-                size, limit = values * _BYTES_A_PARSED_VALUE, self._settings.max_tensor_bytes
-                raise too_large("The parsed body", size, limit, "--max-tensor-bytes")
-        return body
 
     async def _predict(
         self, call: Call, served: Served, readers: _QuickReaders, head: Head, body: bytes, run: Run
     ) -> None:
-        if head.is_gzipped or len(body) > self._max_values:
-            body = await run(self._unpacked, head, body)
+        if head.compression or len(body) > self._bodies.unchecked_bytes:
+            body = await run(self._bodies.text, head, body)
             call.bytes = len(body)
         ids: Sequence[Any] = ()
         if (queue := readers.numeric) and (
@@ -192,7 +177,7 @@ class HttpInference:
 
     async def _explain(self, call: Call, served: Served, head: Head, body: bytes, run: Run) -> None:
         queue = served.explain_queue
-        request = await run(parse_object, await run(self._unpacked, head, body))
+        request = await run(parse_object, await run(self._bodies.text, head, body))
         if json_requests.signature_name(request) not in ("", DEFAULT_SIGNATURE):
             raise invalid(f"Only the signature {DEFAULT_SIGNATURE!r} can be explained.")
         inputs, _ = await run(json_requests.predict_inputs, request, queue.endpoint)
@@ -202,7 +187,7 @@ class HttpInference:
     async def _examples(
         self, call: Call, served: Served, method: Method, head: Head, body: bytes, run: Run
     ) -> None:
-        body = await run(self._unpacked, head, body)
+        body = await run(self._bodies.text, head, body)
         call.bytes = len(body)
         request = await run(parse_object, body)
         queue = example_queue(served, json_requests.signature_name(request), method, self._settings)
