@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from nightgate_client import CallError, Client, Tls
@@ -42,6 +43,20 @@ def test_one_version_scores_every_part():
     assert (answer.version, answer["y"].tolist()) == (2, [2, 4, 6])
     with pytest.raises(CallError, match="ABORTED"):
         predict([1, 2, 3], [1, 2] * 4, max_rows=2)
+
+
+@pytest.mark.parametrize("rows_are_good", [True, False])
+def test_a_frame_goes_as_arrow_until_only_json_works(rows_are_good):
+    calls, frame = Calls(Settings("http://localhost")), pl.DataFrame({"x": [1.0]})
+    refusal, metadata = CallError("INVALID_ARGUMENT", "no"), Reply(json.dumps(METADATA).encode())
+    call = calls.predict(Target("m"), frame, None)
+    next(call)
+    assert pl.read_ipc_stream(call.send(metadata).request.body).equals(frame)
+    assert call.send(refusal).request.content_type == "application/json"
+    with pytest.raises(StopIteration if rows_are_good else CallError):
+        call.send(Reply(b'{"outputs": [1]}', "1") if rows_are_good else refusal)
+    next_type = next(calls.predict(Target("m"), frame, None)).request.content_type
+    assert ("arrow" in next_type) != rows_are_good
 
 
 def test_the_classes_are_those_of_the_version_that_answered():

@@ -22,6 +22,7 @@ from tests.support.server import Server
 BERLIN, TOKYO = map(zoneinfo.ZoneInfo, ("Europe/Berlin", "Asia/Tokyo"))
 START = datetime.datetime(2024, 3, 1, tzinfo=datetime.UTC)
 MOMENTS = [START + datetime.timedelta(days=17 * n, hours=7 * n) for n in range(4)]
+ARROW = {"Content-Type": "application/vnd.apache.arrow.stream"}
 LONG_ID = 1_234_567_890_123_456_789
 
 
@@ -155,6 +156,9 @@ def test_one_answer_however_a_row_is_sent(base, server, clients, tmp_path, reque
     answers["JSON"] = server.predict("m", as_json(columns))
     by_column = {name: [row[name] for row in as_json(columns)] for name in columns}
     answers["JSON columns"] = server.post("m:predict", {"inputs": by_column}).json()["outputs"]
+    for name, frame in (("Arrow", pl.from_arrow(arrow)), ("Polars", frames["Polars"])):
+        reply = server.post("m:predict", frame.write_ipc_stream(None).getvalue(), headers=ARROW)
+        answers[f"{name} as a body"] = pl.read_ipc_stream(reply.content)["prediction"]
     pq.write_table(arrow, tmp_path / "arrow.parquet")
     frames["Polars"].write_parquet(tmp_path / "polars.parquet")
     for name in ("arrow.parquet", "polars.parquet"):
@@ -165,6 +169,13 @@ def test_one_answer_however_a_row_is_sent(base, server, clients, tmp_path, reque
     answers["pandas.csv"] = scores(base, tmp_path / "pandas.csv")
     for way, answer in answers.items():
         np.testing.assert_allclose(answer, expected, atol=1e-3, err_msg=way)
+
+
+def test_an_arrow_body_is_explained_as_json_is(server):
+    columns = table(dict.fromkeys(COLUMNS, (0, None, 1)))
+    body = pl.DataFrame(columns).write_ipc_stream(None).getvalue()
+    expected = server.post("m:explain", {"instances": as_json(columns)}).json()["explanations"]
+    assert server.post("m:explain", body, headers=ARROW).json()["explanations"] == expected
 
 
 def test_an_id_that_lost_its_digits_is_refused_everywhere(base, server, clients, tmp_path):

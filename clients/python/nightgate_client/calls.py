@@ -4,6 +4,7 @@ A call is a generator. It yields a `Step` to have a request sent, and gets the r
 """
 
 import contextlib
+import functools
 import itertools
 import random
 import time
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from nightgate_client.errors import CallError, invalid
-from nightgate_client.inputs import spare_columns, to_tensors, with_ids
+from nightgate_client.inputs import column_names, spare_columns, to_tensors, with_ids
 from nightgate_client.json_codec import JsonCodec
 from nightgate_client.messages import (
     Codec,
@@ -33,6 +34,8 @@ T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.1, 2.0
 _MAX_SWITCHES = 3  # Of version, during one call.
+# These failures say nothing about whether the server understood the body.
+_NOT_ABOUT_THE_BODY = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "UNAUTHENTICATED")
 
 
 class Step(NamedTuple):
@@ -57,6 +60,7 @@ class Calls:
 
             self.codec = ProtoCodec()
         self._signatures: dict[Target, Signature] = {}
+        self._json_only: set[Target] = set()
 
     def predict(self, target: Target, data: object, seconds: float | None) -> Call[Prediction]:
         deadline = self._deadline(seconds)
@@ -96,7 +100,7 @@ class Calls:
             try:
                 return (yield from self.predict(target, data, left))
             except CallError as error:
-                if error.code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "UNAUTHENTICATED"):
+                if error.code in _NOT_ABOUT_THE_BODY:
                     raise
                 return error
 
@@ -165,11 +169,36 @@ class Calls:
     ) -> Call[Prediction]:
         inputs = with_ids(to_tensors(data, signature), data, signature)
         spare = spare_columns(data, signature)
+        send = functools.partial(self._in_parts, target, inputs, spare, signature, deadline)
+        may_be_arrow = not (self.settings.is_grpc or target in self._json_only)
+        is_table = may_be_arrow and column_names(data) and _separable_rows(inputs, signature)
+        if not (is_table and (arrow := _arrow_codec())):
+            return (yield from send(self.codec))
+        try:
+            return (yield from send(arrow))
+        except CallError as error:
+            if error.code in _NOT_ABOUT_THE_BODY:
+                raise
+        # Servers and gateways that take no Arrow each refuse it in their own way. So the test is
+        # whether the same rows succeed as JSON.
+        answer = yield from send(self.codec)
+        self._json_only.add(target)
+        return answer
+
+    def _in_parts(
+        self,
+        target: Target,
+        inputs: Tensors,
+        spare: Tensors,
+        signature: Signature,
+        deadline: float,
+        codec: Codec,
+    ) -> Call[Prediction]:
         for _ in range(_MAX_SWITCHES + 1):
             parts: list[Prediction] = []
-            for request in self._requests(target, inputs, spare, signature):
+            for request in self._requests(codec, target, inputs, spare, signature):
                 reply = yield from self._send(request, deadline)
-                parts.append(self.codec.prediction(reply, signature))
+                parts.append(codec.prediction(reply, signature))
                 if parts[-1].version != signature.version:
                     self._signatures.pop(target, None)
                 if parts[-1].version != parts[0].version:
@@ -180,19 +209,20 @@ class Calls:
         raise CallError("ABORTED", "The version kept changing during the call. Name one.")
 
     def _requests(
-        self, target: Target, inputs: Tensors, spare: Tensors, signature: Signature
+        self, codec: Codec, target: Target, inputs: Tensors, spare: Tensors, signature: Signature
     ) -> Iterator[Request]:
         size = self.settings.max_rows
         rows = _separable_rows(inputs, signature) if size else 0
         if not size or rows <= size:
-            request = self.request(target, spare | inputs)
+            with _as_utf8():
+                request = codec.predict(target, spare | inputs)
             if rows < 2 or len(request.body) <= self.settings.max_request_bytes:
                 yield request
                 return
             size = (rows + 1) // 2
         for start in range(0, rows, size):
             part = {name: array[start : start + size] for name, array in inputs.items()}
-            yield from self._requests(target, part, spare, signature)
+            yield from self._requests(codec, target, part, spare, signature)
 
     def _ask(self, topic: str, target: Target, deadline: float | None = None) -> Call[Any]:
         request = self.codec.ask(topic, target)
@@ -217,6 +247,16 @@ class Calls:
 
     def _deadline(self, seconds: float | None) -> float:
         return time.monotonic() + (self.settings.timeout_seconds if seconds is None else seconds)
+
+
+@functools.cache
+def _arrow_codec() -> Codec | None:
+    """None if pyarrow is not installed."""
+    try:
+        from nightgate_client.arrow_codec import ArrowCodec
+    except ImportError:
+        return None
+    return ArrowCodec()
 
 
 @contextlib.contextmanager

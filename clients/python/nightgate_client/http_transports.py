@@ -34,10 +34,10 @@ class HttpTransport:
 
     def __init__(self, settings: Settings) -> None:
         self._url, self._prefix = settings.url, settings.address.path.rstrip("/")
+        self._headers = settings.headers
         self._pool = urllib3.connection_from_url(
             settings.url,
             maxsize=_KEPT_CONNECTIONS,
-            headers=_headers(settings),
             retries=False,
             **({"ssl_context": _tls(settings)} if settings.is_secure else {}),
         )
@@ -48,6 +48,7 @@ class HttpTransport:
                 "POST" if request.body else "GET",
                 self._prefix + request.path,
                 request.body or None,
+                {"content-type": request.content_type} | self._headers,
                 redirect=False,
                 timeout=urllib3.Timeout(total=seconds),
             )
@@ -70,7 +71,7 @@ class AsyncHttpTransport:
         self._url, self._timeout = settings.url.rstrip("/"), aiohttp.ClientTimeout
         self._failures = (aiohttp.ClientError, TimeoutError)
         connector = aiohttp.TCPConnector(ssl=_tls(settings) if settings.is_secure else True)
-        self._session = aiohttp.ClientSession(connector=connector, headers=_headers(settings))
+        self._session = aiohttp.ClientSession(connector=connector, headers=settings.headers)
 
     async def send(self, request: Request, seconds: float) -> Reply | CallError:
         # aiohttp warns of a large body unless it is a stream.
@@ -80,6 +81,7 @@ class AsyncHttpTransport:
                 "POST" if request.body else "GET",
                 self._url + request.path,
                 data=content or None,
+                headers={"content-type": request.content_type},
                 allow_redirects=False,
                 timeout=self._timeout(seconds),
             ) as response:
@@ -90,10 +92,6 @@ class AsyncHttpTransport:
 
     async def close(self) -> None:
         await self._session.close()
-
-
-def _headers(settings: Settings) -> dict[str, str]:
-    return {"content-type": "application/json"} | settings.headers
 
 
 def _tls(settings: Settings) -> ssl.SSLContext:

@@ -29,7 +29,7 @@ def with_ids(inputs: Tensors, data: Any, signature: Signature) -> Tensors:
         cells = data.get(name, ())
     elif isinstance(data, Sequence):
         cells = [row.get(name) for row in data if isinstance(row, Mapping)]
-    elif name in _column_names(data):
+    elif name in column_names(data):
         cells = data[name]
     elif name in getattr(getattr(data, "index", None), "names", ()):  # From pandas.
         cells = data.index.get_level_values(name)
@@ -48,7 +48,7 @@ def spare_columns(data: Any, signature: Signature) -> Tensors:
     if not signature.ignores_extra_inputs:
         return {}
     first = data[0] if isinstance(data, Sequence) and data else data
-    names = first if isinstance(first, Mapping) else _column_names(data)
+    names = first if isinstance(first, Mapping) else column_names(data)
     return {n: _NO_VALUES for n in names if isinstance(n, str) and n not in signature.inputs}
 
 
@@ -68,9 +68,9 @@ def _columns(data: Any, signature: Signature) -> dict[str, Any]:
             raise invalid(f"Some rows lack {error}. Give None for a value not known.") from None
         except TypeError:
             raise invalid("The first row is a mapping, so every row must be one.") from None
-    if names := _column_names(data):
+    if names := column_names(data):
         if (inputs.keys() - names).intersection(getattr(getattr(data, "index", None), "names", ())):
-            names = _column_names(data := data.reset_index())  # pandas holds an input as its index.
+            names = column_names(data := data.reset_index())  # pandas holds an input as its index.
         if len(inputs) == 1 and not _locate(
             next(iter(inputs)), names
         ):  # The model takes one matrix.
@@ -86,7 +86,7 @@ def _columns(data: Any, signature: Signature) -> dict[str, Any]:
     )
 
 
-def _column_names(data: Any) -> list[Any]:
+def column_names(data: Any) -> list[Any]:
     """Of a table from Arrow, pandas or Polars, or of a structured array."""
     if isinstance(data, np.ndarray):
         return list(data.dtype.names or ())
@@ -147,4 +147,7 @@ def _tensor(name: str, cells: Any, spec: TensorSpec) -> Array:
 
 
 def _are_gaps(cells: Any) -> bool:
-    return all(cell is None for cell in exact_array(cells).tolist())
+    """NaN does not count, since a list of those is one vector. NAType is from pandas."""
+    return all(
+        type(cell).__name__ in ("NoneType", "NAType") for cell in exact_array(cells).tolist()
+    )

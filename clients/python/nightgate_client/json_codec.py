@@ -30,7 +30,7 @@ class JsonCodec:
         columns = {name: _column(array) for name, array in inputs.items()}
         body = {"signature_name": target.signature, "inputs": columns}
         content = orjson.dumps(body, _base64, orjson.OPT_SERIALIZE_NUMPY)
-        return Request(f"{_path(target)}:{method}", content)
+        return Request(f"{model_path(target)}:{method}", content)
 
     def prediction(self, reply: Reply, signature: Signature) -> Prediction:
         found = _parsed(reply).get("outputs")
@@ -55,13 +55,13 @@ class JsonCodec:
         ]
 
     def ask(self, topic: str, target: Target) -> Request:
-        return Request(_path(target) + ("" if topic == "status" else f"/{topic}"))
+        return Request(model_path(target) + ("" if topic == "status" else f"/{topic}"))
 
     def answer(self, topic: str, reply: Reply) -> dict[str, Any]:
         return _parsed(reply)
 
 
-def _path(target: Target) -> str:
+def model_path(target: Target) -> str:
     path = f"/v1/models/{quote(target.model, safe='')}"
     if target.version is not None:
         return f"{path}/versions/{target.version}"

@@ -115,6 +115,7 @@ class Request(NamedTuple):
 
     path: str  # Of a URL, or of a gRPC method.
     body: bytes = b""
+    content_type: str = "application/json"  # For HTTP.
 
 
 class Reply(NamedTuple):

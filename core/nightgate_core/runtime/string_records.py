@@ -24,6 +24,11 @@ RECORD = np.dtype(f"V{RECORD_BYTES}")
 _MAX_VIEWED_STRINGS, _MAX_VIEWED_BYTES = 20_000, 128
 _MAX_CACHED_RECORDS = 50_000
 _MANY = 500  # From here on, NumPy's fixed cost pays.
+# For each length, the bytes of a record that hold text.
+_TEXT_MASKS = np.frombuffer(
+    b"".join((b"\0" + b"\xff" * size).ljust(RECORD_BYTES, b"\0") for size in range(RECORD_BYTES)),
+    RECORD,
+)
 
 
 def inline_record(data: bytes) -> bytes:
@@ -96,6 +101,21 @@ def ready_strings(values: Sequence[Any]) -> Array:
     return strings(values) if gaps else records
 
 
+def ready_spans(content: bytes, starts: Array, lengths: Array) -> Array:
+    """Like `ready_strings`, for strings that lie in `content`. The spans must be inside it."""
+    padded = b"".join((b"\0", content, bytes(RECORD_BYTES)))
+    table = _cut(padded, starts, lengths)
+    if len(long_ones := np.flatnonzero(lengths > _INLINE_BYTES)):
+        spans = zip((starts[long_ones] + 1).tolist(), lengths[long_ones].tolist(), strict=True)
+        values = [padded[start : start + length] for start, length in spans]
+        records, gaps = _looked_up(values)
+        if gaps:
+            table[long_ones] = inline_record(b"")
+            table, records = plain_strings(table), strings(values)
+        table[long_ones] = records
+    return table
+
+
 def plain_strings(array: Array) -> Array:
     """Undoes `ready_strings`, and leaves any other array as it is."""
     if array.dtype != RECORD:
@@ -112,23 +132,30 @@ def _looked_up(values: Sequence[Any]) -> tuple[Array, list[int]]:
 
 
 def _cut_from_one_text(values: Sequence[Any]) -> tuple[Array, Array] | None:
-    """The records, and the places of those too long to be right.
-
-    With a zero before and after each string, the 24 bytes from the zero before it lack only the
-    length. What follows the closing zero is never read.
-    """
+    """The records, and the places of those too long to be right. None if a string holds a zero."""
     try:
         text = "\0".join(values).encode() if isinstance(values[0], str) else b"\0".join(values)
     except TypeError:  # Some are text, and some bytes.
         return None
-    padded = np.frombuffer(b"\0%b%b" % (text, bytes(RECORD_BYTES)), np.uint8)
-    zeros = np.flatnonzero(padded[: len(text) + 2] == 0)
+    padded = b"\0%b%b" % (text, bytes(RECORD_BYTES))
+    (zeros,) = (np.frombuffer(padded, np.uint8, len(text) + 2) == 0).nonzero()
     if len(zeros) != len(values) + 1:
         return None
-    lengths = np.diff(zeros) - 1
-    table = np.ndarray(len(text) + 1, RECORD, padded, strides=(1,))[zeros[:-1]]
+    lengths = zeros[1:] - zeros[:-1] - 1
+    return _cut(padded, zeros[:-1], lengths), (lengths > _INLINE_BYTES).nonzero()[0]
+
+
+def _cut(padded: bytes, places: Array, lengths: Array) -> Array:
+    """Inline records for the strings that each start one byte after a place in `padded`.
+
+    The 24 bytes from such a place need only the length put first, and what follows the string
+    cleared. The records of longer strings are wrong, and must be replaced.
+    """
+    table: Array = np.ndarray(len(padded) - RECORD_BYTES + 1, RECORD, padded, strides=(1,))[places]
+    words = table.view(np.uint64)
+    words &= _TEXT_MASKS.take(lengths, mode="clip").view(np.uint64)
     table.view(np.uint8)[::RECORD_BYTES] = lengths << 2
-    return table, np.flatnonzero(lengths > _INLINE_BYTES)
+    return table
 
 
 def are_inline(records: bytes) -> bool:

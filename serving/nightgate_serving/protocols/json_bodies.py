@@ -7,7 +7,7 @@ from nightgate_serving.inference.context import WorkerContext
 from nightgate_serving.inference.decoding import Decode
 from nightgate_serving.statuses import too_large
 
-_BYTES_A_PARSED_VALUE = 32
+BYTES_A_PARSED_VALUE = 32
 _COMPRESSED_EFFORT = 1000  # The most that a compressed body can expand.
 
 
@@ -17,7 +17,7 @@ class JsonBodies:
     def __init__(self, shared: WorkerContext) -> None:
         self._settings, self._decoders = shared.settings, shared.decoders
         # A body up to this size cannot hold too many values.
-        self.unchecked_bytes = shared.settings.max_tensor_bytes // _BYTES_A_PARSED_VALUE
+        self.unchecked_bytes = shared.settings.max_tensor_bytes // BYTES_A_PARSED_VALUE
 
     def start(self, call: Call, head: Head, decode: Decode, effort: int = 1) -> None:
         """Like `Decoders.start`, allowing for how large the body may be once it is unpacked."""
@@ -33,7 +33,7 @@ class JsonBodies:
         if len(text) > self.unchecked_bytes:
             values = text.count(b",") + 2 * text.count(b"[") + 4 * text.count(b"{")
             if values > self.unchecked_bytes:
-                size, limit = values * _BYTES_A_PARSED_VALUE, self._settings.max_tensor_bytes
+                size, limit = values * BYTES_A_PARSED_VALUE, self._settings.max_tensor_bytes
                 raise too_large("The parsed body", size, limit, "--max-tensor-bytes")
 
     def text(self, head: Head, body: bytes) -> bytes:

@@ -1,10 +1,10 @@
-"""Predict, explain, classify and regress as JSON, from a request's body to its queue."""
+"""Takes a request to predict, explain, classify or regress from its HTTP body to its queue."""
 
 import contextlib
 import functools
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nightgate_core.data.rows import row_count
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
@@ -19,6 +19,8 @@ from nightgate_serving.inference.catalog import Catalog, Served
 from nightgate_serving.inference.decoding import EXAMPLE_EFFORT, Run
 from nightgate_serving.inference.requests import Method, example_inputs
 from nightgate_serving.ipc.messages import RequestShape
+from nightgate_serving.protocols.arrow import MEDIA_TYPE as ARROW
+from nightgate_serving.protocols.arrow.http_inference import ArrowInference
 from nightgate_serving.protocols.json_bodies import JsonBodies
 from nightgate_serving.protocols.tf_serving import bulk_numbers, json_answers, json_requests
 from nightgate_serving.protocols.tf_serving.compiled_decoders import (
@@ -29,6 +31,9 @@ from nightgate_serving.protocols.tf_serving.compiled_decoders import (
 )
 from nightgate_serving.protocols.tf_serving.json_values import parse_object
 from nightgate_serving.protocols.tf_serving.messages import example_queue
+
+if TYPE_CHECKING:
+    from nightgate_serving.protocols.arrow.requests import ArrowRequest
 
 _MAX_CODECS = 6  # For one version. Callers rarely have more ways of spelling a request.
 _WRITERS = {True: json_answers.by_row, False: json_answers.columnar}
@@ -101,6 +106,7 @@ class HttpInference:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._settings = catalog, catalog.shared.settings
         self._bodies = JsonBodies(catalog.shared)
+        self._arrow = ArrowInference(catalog.shared)
         self._readers: weakref.WeakKeyDictionary[Served, _QuickReaders] = (
             weakref.WeakKeyDictionary()
         )
@@ -111,6 +117,9 @@ class HttpInference:
         small_bytes = min(bulk_numbers.MIN_BYTES, self._bodies.unchecked_bytes)
 
         def handle(call: Call, head: Head, body: bytes) -> None:
+            if head.content_type.lower().startswith(ARROW):
+                self._arrow.predict(call, served, head, body)
+                return
             if call.bytes <= small_bytes and not head.compression:
                 for codec in readers.codecs:  # As `readers.decode` does, with one call less.
                     try:
@@ -139,8 +148,11 @@ class HttpInference:
         served = self._catalog.find(*chosen_version(path))
 
         def handle(call: Call, head: Head, body: bytes) -> None:
-            decode = functools.partial(self._explain, call, served, head, body)
-            self._bodies.start(call, head, decode)
+            if head.content_type.lower().startswith(ARROW):
+                self._arrow.start(call, head, body, functools.partial(_explain_table, call, served))
+            else:
+                decode = functools.partial(self._explain, call, served, head, body)
+                self._bodies.start(call, head, decode)
 
         return Handler(handle, _headers(served))
 
@@ -166,7 +178,8 @@ class HttpInference:
         else:
             request = await run(parse_object, body)
             queue = served.batch_queue(json_requests.signature_name(request))
-            inputs, shape = await run(json_requests.predict_inputs, request, queue.endpoint)
+            limit = self._settings.max_tensor_bytes
+            inputs, shape = await run(json_requests.predict_inputs, request, queue.endpoint, limit)
             by_row = "instances" in request
             if id_column := queue.source.id_column:
                 ids = json_requests.row_ids(request, id_column, row_count(inputs))
@@ -178,11 +191,12 @@ class HttpInference:
     async def _explain(self, call: Call, served: Served, head: Head, body: bytes, run: Run) -> None:
         queue = served.explain_queue
         request = await run(parse_object, await run(self._bodies.text, head, body))
-        if json_requests.signature_name(request) not in ("", DEFAULT_SIGNATURE):
-            raise invalid(f"Only the signature {DEFAULT_SIGNATURE!r} can be explained.")
-        inputs, _ = await run(json_requests.predict_inputs, request, queue.endpoint)
-        write = functools.partial(json_answers.explained, queue.explainer.columns)
-        queue.submit(call, inputs, write)
+        _check_explainable(json_requests.signature_name(request))
+        limit = self._settings.max_tensor_bytes
+        inputs, _ = await run(json_requests.predict_inputs, request, queue.endpoint, limit)
+        queue.submit(
+            call, inputs, functools.partial(json_answers.explained, queue.explainer.columns)
+        )
 
     async def _examples(
         self, call: Call, served: Served, method: Method, head: Head, body: bytes, run: Run
@@ -196,6 +210,18 @@ class HttpInference:
         write = json_answers.classified if method == "classify" else json_answers.regressed
         encode = functools.partial(write, len(inputs["inputs"]))
         queue.submit(call, Decoded(queue.endpoint.encode(inputs), encode, RequestShape()))
+
+
+async def _explain_table(call: Call, served: Served, request: "ArrowRequest", run: Run) -> None:
+    queue = served.explain_queue
+    _check_explainable(request.signature_name)
+    inputs = await run((await run(request.read, queue.endpoint))[0].inputs)
+    queue.submit(call, inputs, functools.partial(json_answers.explained, queue.explainer.columns))
+
+
+def _check_explainable(signature: str) -> None:
+    if signature not in ("", DEFAULT_SIGNATURE):
+        raise invalid(f"Only the signature {DEFAULT_SIGNATURE!r} can be explained.")
 
 
 def _headers(served: Served) -> bytes:

@@ -7,9 +7,11 @@ from typing import Any
 from nightgate_core.data.tensors import Array, Tensors, numpy_type
 from nightgate_core.errors import invalid
 from nightgate_core.runtime.adapter import ModelAdapter
-from nightgate_core.runtime.endpoint import Endpoint
+from nightgate_core.runtime.endpoint import Endpoint, TableEndpoint
 from nightgate_proto import inference_pb2, tensor_pb2
+from nightgate_serving.config.settings import Settings
 from nightgate_serving.ipc.messages import RequestShape
+from nightgate_serving.protocols.json_bodies import BYTES_A_PARSED_VALUE
 from nightgate_serving.protocols.tf_serving.json_values import (
     flatten,
     is_base64,
@@ -17,6 +19,7 @@ from nightgate_serving.protocols.tf_serving.json_values import (
     to_array,
     to_bytes,
 )
+from nightgate_serving.statuses import too_large
 
 _UNNAMED = RequestShape(uses_names=False)
 
@@ -28,7 +31,9 @@ def signature_name(request: dict[str, Any]) -> str:
     return name
 
 
-def predict_inputs(request: dict[str, Any], endpoint: Endpoint) -> tuple[Tensors, RequestShape]:
+def predict_inputs(
+    request: dict[str, Any], endpoint: Endpoint, max_bytes: int = Settings.max_tensor_bytes
+) -> tuple[Tensors, RequestShape]:
     if ("instances" in request) == ("inputs" in request):
         raise invalid('The body needs one of "instances" (rows) and "inputs" (columns).')
     if "instances" in request and endpoint.signature.has_parts:
@@ -37,9 +42,19 @@ def predict_inputs(request: dict[str, Any], endpoint: Endpoint) -> tuple[Tensors
         columns, request_shape = _columns_of_rows(request["instances"], endpoint)
     else:
         columns, request_shape = _columns(request["inputs"], endpoint)
-    return {
-        alias: _array(value, alias, endpoint) for alias, value in columns.items()
-    }, request_shape
+    lengths = [len(value) for value in columns.values() if isinstance(value, list)]
+    check_filled_size(max(lengths, default=0), endpoint, max_bytes)
+    inputs = {alias: input_array(value, alias, endpoint) for alias, value in columns.items()}
+    return inputs, request_shape
+
+
+def check_filled_size(rows: int, endpoint: Endpoint, max_bytes: int) -> None:
+    """To a table export, one null stands for a whole vector, so a small body can mean a lot."""
+    if isinstance(endpoint, TableEndpoint):
+        packing = endpoint.packing
+        size = rows * sum(map(packing.width, packing.groups)) * BYTES_A_PARSED_VALUE
+        if size > max_bytes:
+            raise too_large("The parsed body", size, max_bytes, "--max-tensor-bytes")
 
 
 def row_ids(request: dict[str, Any], column: str, rows: int | None) -> list[Any]:
@@ -95,7 +110,7 @@ def _columns_of_rows(rows: Any, endpoint: Endpoint) -> tuple[dict[str, Any], Req
     )
 
 
-def _array(value: object, alias: str, endpoint: Endpoint) -> Array:
+def input_array(value: object, alias: str, endpoint: Endpoint) -> Array:
     dtype = numpy_type(endpoint.signature.inputs[alias].dtype)
     leaves, types, shape = flatten(endpoint.read_rows(alias, value), alias)
     if (read := endpoint.read_values(alias, leaves)) is not leaves:

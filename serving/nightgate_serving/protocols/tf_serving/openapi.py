@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 
 from nightgate_serving.ipc.report import ModelReport
+from nightgate_serving.protocols.arrow import MEDIA_TYPE
 
 Schema = dict[str, Any]
 
 _TEXT: Schema = {"type": "string"}
+_ARROW: Schema = {MEDIA_TYPE.decode(): {"schema": _TEXT | {"format": "binary"}}}
 _CHOICES = {
     "": [],
     "/versions/{version}": [("version", {"type": "integer", "format": "int64", "minimum": 0})],
@@ -164,4 +166,7 @@ def _operation(
             "schema": {"type": "integer"},
         }
     }
-    return {"post": operation | {"requestBody": {"required": True, "content": _json(body)}}}
+    bodies = _json(body) | (_ARROW if body is _PREDICT else {})
+    if answer is _CALLS[":predict"][2]:
+        success["content"] |= _ARROW
+    return {"post": operation | {"requestBody": {"required": True, "content": bodies}}}
