@@ -36,11 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         return 2
     words = list(sys.argv[1:] if argv is None else argv)
-    arguments = _parser(chosen=words[0] if words else "").parse_args(words)
+    command = words[0] if words else ""
     try:
+        arguments = _parser(chosen=command).parse_args(words)
         return int(arguments.run(arguments))
     except (NightgateError, OSError) as error:
-        print(f"nightgate {arguments.command}: {error}", file=sys.stderr)
+        from nightgate_core.buckets.mirror import with_urls
+
+        print(with_urls(f"nightgate {command}: {error}"), file=sys.stderr)
         return error.exit_code if isinstance(error, NightgateError) else 1
     except KeyboardInterrupt:
         return INTERRUPTED

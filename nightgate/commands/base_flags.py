@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nightgate_core.buckets.paths import parse_location, require_local
 from nightgate_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
 def add_base_arguments(
     parser: argparse.ArgumentParser, *, version: bool = False, reason: bool = True
 ) -> None:
-    parser.add_argument("base", type=Path, metavar="BASE", help="the model's directory of versions")
+    parser.add_argument(
+        "base", type=parse_location, metavar="BASE", help="the model's directory of versions"
+    )
     if version:
         parser.add_argument("version", type=int, metavar="VERSION", help="the version's number")
     if reason:
@@ -27,6 +30,7 @@ def add_base_arguments(
 def open_model_store(arguments: argparse.Namespace) -> "VersionStore":
     from nightgate_core.versions.locations import open_store
 
+    require_local(arguments.state_dir, "--state-dir")
     store = open_store(arguments.base, arguments.state_dir)
     if not (store.scan().versions or store.refused_exports()):
         raise InputError(

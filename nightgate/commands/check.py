@@ -2,11 +2,12 @@
 
 import argparse
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nightgate.commands.outcome import print_check
 from nightgate.commands.table_flags import add_evidence_arguments
+from nightgate_core.buckets.mirror import origin
+from nightgate_core.buckets.paths import parse_location
 from nightgate_core.versions.limits import read_limits
 from nightgate_core.versions.verdict import Finding
 
@@ -16,10 +17,15 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="SAVED_MODEL", help="the directory with saved_model.pb")
+    add(
+        "model",
+        type=parse_location,
+        metavar="SAVED_MODEL",
+        help="the directory with saved_model.pb",
+    )
     add(
         "--against",
-        type=Path,
+        type=parse_location,
         metavar="OTHER",
         help="a SavedModel, or a model's directory, that it must match",
     )
@@ -38,8 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
     if not isinstance(candidate, ModelAdapter):
         return print_check(candidate, as_json=arguments.json)
     evidence = saved_models.held_out_evidence(candidate, arguments)
-    references = [Reference(str(other), other)] if other else []
-    result = assess(path, evidence, references, read_limits((other or path).resolve().parent))
+    references = [Reference(str(origin(other)), other)] if other else []
+    result = assess(path, evidence, references, read_limits(origin(other or path).resolve().parent))
     if incumbent:
         result.findings.extend(_judge_interface(incumbent, candidate))
     return print_check(result.verdict, result.metrics, as_json=arguments.json)

@@ -1,11 +1,11 @@
 """`nightgate convert`: writes a table as a TFRecord file of `tf.Example`s."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from nightgate.commands import table_flags
 from nightgate.commands.outcome import print_notes, print_written
+from nightgate_core.buckets.paths import parse_location
 from nightgate_core.errors import InputError
 
 _FLOAT32_EXACT = 2**24
@@ -14,7 +14,14 @@ _FLOAT32_EXACT = 2**24
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", nargs="+", metavar="DATA", help=table_flags.DATA_HELP)
-    add("--output", "-o", type=Path, required=True, metavar="OUT.tfrecord", help="or .tfrecord.gz")
+    add(
+        "--output",
+        "-o",
+        type=parse_location,
+        required=True,
+        metavar="OUT.tfrecord",
+        help="or .tfrecord.gz",
+    )
     add(
         "--int64",
         action="append",

@@ -9,6 +9,8 @@ import msgspec
 from nightgate.commands import table_flags
 from nightgate.commands.figures import change_text, metric_cells, number, print_table, score_cells
 from nightgate.commands.outcome import print_notes
+from nightgate_core.buckets.mirror import origin
+from nightgate_core.buckets.paths import Location, parse_location
 from nightgate_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,7 +19,12 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("base", type=Path, metavar="BASE", help="a model's directory, or one version in it")
+    add(
+        "base",
+        type=parse_location,
+        metavar="BASE",
+        help="a model's directory, or one version in it",
+    )
     add("data", nargs="+", metavar="DATA", help=table_flags.DATA_HELP)
     add("--by", action="append", default=[], metavar="COL", help="also score each of its segments")
     add(
@@ -42,24 +49,24 @@ def run(arguments: argparse.Namespace) -> int:
     found = evaluate(open_model(path), other, table, question)
     print_notes(found.notes)
     if arguments.json:
-        facts = {"model": str(path), "against_version": against}
+        facts = {"model": str(origin(path)), "against_version": against}
         print(msgspec.json.encode(facts | msgspec.to_builtins(found)).decode())
     else:
-        _print(found, path, f"version {against}")
+        _print(found, origin(path), f"version {against}")
     return 0
 
 
-def _version(base: Path, evaluated: Path, wanted: int) -> Path:
+def _version(base: Location, evaluated: Path, wanted: int) -> Path:
     from nightgate_core.versions.locations import open_store
 
-    store = open_store(base.absolute().parent if base == evaluated else base)
+    store = open_store(base.absolute().parent if base == origin(evaluated) else base)
     if wanted not in (known := sorted((*store.scan().versions, *store.refused_exports()))):
         names = ", ".join(map(str, known[-20:])) or "none"
         raise InputError(f"{store.location} has no version {wanted}. It has: {names}.")
     return store.locate(wanted)
 
 
-def _print(found: "Evaluation", path: Path, other: str) -> None:
+def _print(found: "Evaluation", path: Location, other: str) -> None:
     def cells(segment: "Segment") -> dict[str, str]:
         change = {f"against {other}": change_text(a.difference)} if (a := segment.against) else {}
         return score_cells(segment) | change

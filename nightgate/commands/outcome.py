@@ -4,11 +4,11 @@ import argparse
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from nightgate_core.buckets.mirror import with_urls
 from nightgate_core.errors import EXIT_REFUSED
 from nightgate_core.versions.verdict import Verdict
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def print_outcome(outcome: "Outcome", *, as_json: bool) -> int:
     """Returns the exit code."""
-    from nightgate_core.versions.directory import PRIVATE_FOLDER
+    from nightgate_core.versions.store import PRIVATE_FOLDER
 
     if as_json:
         print(msgspec.json.encode(outcome).decode())
@@ -26,11 +26,11 @@ def print_outcome(outcome: "Outcome", *, as_json: bool) -> int:
         print(f"Published version {outcome.version} at {outcome.path}. {_summary(outcome)}")
         _print_findings(outcome.verdict, outcome.notes)
     else:
-        base = next(p.parent for p in Path(outcome.path).parents if p.name == PRIVATE_FOLDER)
+        base = outcome.path.rpartition(f"{PRIVATE_FOLDER}/")[0].removesuffix("/") or "."
         print(f"Refused version {outcome.version}. What is served has not changed.")
         _print_findings(outcome.verdict, outcome.notes)
         print(f"The export is kept at {outcome.path}")
-        print(f"To serve it anyway: nightgate promote {shlex.quote(str(base))} {outcome.version}")
+        print(f"To serve it anyway: nightgate promote {shlex.quote(base)} {outcome.version}")
     return 0 if outcome.published else EXIT_REFUSED
 
 
@@ -60,7 +60,7 @@ def _print_findings(verdict: Verdict, notes: Iterable[str]) -> None:
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        print(note, file=sys.stderr)
+        print(with_urls(note), file=sys.stderr)
 
 
 def print_check(

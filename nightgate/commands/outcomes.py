@@ -1,7 +1,6 @@
 """`nightgate outcomes`: sets labels against what callers were really told."""
 
 import argparse
-from pathlib import Path
 
 import msgspec
 
@@ -9,13 +8,14 @@ from nightgate.commands import table_flags
 from nightgate.commands.base_flags import open_model_store
 from nightgate.commands.figures import number, print_table, score_cells
 from nightgate.commands.outcome import print_notes
+from nightgate_core.buckets.paths import parse_location
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.versions.quality import LiveDay, LiveVersion, Outcomes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("base", type=Path, metavar="BASE", help="the model's directory of versions")
+    add("base", type=parse_location, metavar="BASE", help="the model's directory of versions")
     add("data", nargs="+", metavar="DATA", help=f"ids and labels. {table_flags.DATA_HELP}")
     add("--label", action="append", default=[], metavar="COL", help="default: as in training")
     table_flags.add_json_argument(parser)

@@ -1,18 +1,19 @@
 """`nightgate predict`: scores a table into a CSV file."""
 
 import argparse
-from pathlib import Path
 
 from nightgate.commands import table_flags
 from nightgate.commands.outcome import print_notes, print_written
+from nightgate_core.buckets.mirror import origin
+from nightgate_core.buckets.paths import parse_location
 from nightgate_core.errors import InputError, StatusError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("base", type=Path, metavar="BASE", help="a model's directory, or one SavedModel")
+    add("base", type=parse_location, metavar="BASE", help="a model's directory, or one SavedModel")
     add("data", nargs="+", metavar="DATA", help=table_flags.DATA_HELP)
-    add("--output", "-o", type=Path, metavar="OUT.csv", help="default: standard output")
+    add("--output", "-o", type=parse_location, metavar="OUT.csv", help="default: standard output")
     add(
         "--keep",
         action="append",
@@ -58,5 +59,5 @@ def run(arguments: argparse.Namespace) -> int:
             output.write(csv_header([*arguments.keep, *(answers or scorer.signature.outputs)]))
     print_notes([*inputs.notes, f"Scored with {path}."])
     if arguments.output:
-        print_written(arguments, rows, table.dropped_rows, model=str(path))
+        print_written(arguments, rows, table.dropped_rows, model=str(origin(path)))
     return 0

@@ -2,18 +2,29 @@
 
 import argparse
 import shutil
-from pathlib import Path
 
 from nightgate.commands.outcome import print_check, print_outcome
 from nightgate.commands.table_flags import add_evidence_arguments
+from nightgate_core.buckets.mirror import origin
+from nightgate_core.buckets.paths import parse_location
 from nightgate_core.errors import InputError
 from nightgate_core.files import files_under
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="SAVED_MODEL", help="the directory with saved_model.pb")
-    add("base", type=Path, metavar="BASE", help="the model's directory of numbered versions")
+    add(
+        "model",
+        type=parse_location,
+        metavar="SAVED_MODEL",
+        help="the directory with saved_model.pb",
+    )
+    add(
+        "base",
+        type=parse_location,
+        metavar="BASE",
+        help="the model's directory of numbered versions",
+    )
     add_evidence_arguments(parser)
 
 
@@ -23,11 +34,13 @@ def run(arguments: argparse.Namespace) -> int:
     from nightgate_core.publishing.publish import publish
     from nightgate_core.runtime.adapter import ModelAdapter
     from nightgate_core.runtime.kind import is_table_export
-    from nightgate_core.versions.locations import open_store
+    from nightgate_core.versions.locations import holds_any, open_store
 
     path, base = saved_models.find_model(arguments.model), arguments.base
     store = open_store(base)
-    if base.resolve().is_relative_to(path.resolve()) or (base / GRAPH_FILE).exists():
+    if f"{base.resolve()}/".startswith(f"{origin(path).resolve()}/") or holds_any(
+        base, [GRAPH_FILE]
+    ):
         raise InputError(f"{base} is part of a SavedModel. BASE is a directory of versions.")
     candidate = saved_models.open_candidate(path)
     if not isinstance(candidate, ModelAdapter):

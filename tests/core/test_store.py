@@ -14,7 +14,7 @@ from nightgate_core import files
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.versions import controls
 from nightgate_core.versions.deadlines import Deadline, StorageTimeout, note_progress
-from nightgate_core.versions.locations import local_path, open_store
+from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.records import ServerRecord
 from tests.core.test_stored_formats import base  # noqa: F401
 
@@ -135,9 +135,3 @@ def test_a_servers_record_expires_and_is_never_written_to_a_lost_mount(store, tm
     (tmp_path / "m").rename(tmp_path / "away")
     store.record_server(ServerRecord(server="other", time=time.time()))
     assert not (tmp_path / "m").exists()
-
-
-@pytest.mark.parametrize("text", ["s3://b/m", "gs:/b/m", "/jobs/az:/b/m", "https://host/m"])
-def test_a_url_is_not_taken_for_a_folder(text):
-    with pytest.raises(InputError, match="not a local path"):
-        local_path(text)

@@ -3,10 +3,12 @@
 import sys
 import time
 
+from nightgate_core.buckets.mirror import with_urls
+
 
 def say(text: str) -> None:
     stamp = "" if sys.stderr.isatty() else time.strftime("%Y-%m-%d %H:%M:%S ")
-    print(f"{stamp}{text}", file=sys.stderr, flush=True)
+    print(f"{stamp}{with_urls(text)}", file=sys.stderr, flush=True)
 
 
 def counted(count: int, noun: str) -> str:

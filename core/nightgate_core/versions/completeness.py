@@ -1,5 +1,6 @@
 """Tells a whole version from one that is still being copied, or was damaged."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from nightgate_core.data.schema import GRAPH_FILE
@@ -7,6 +8,11 @@ from nightgate_core.errors import Code, StatusError
 from nightgate_core.files import checksum
 from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.manifest import Manifest, read_manifest
+
+INDEX_FILE = "variables/variables.index"
+
+SizeOf = Callable[[str], int | None]
+Read = Callable[[str], bytes]
 
 
 class Incomplete(StatusError):
@@ -24,36 +30,44 @@ def verify(version: Path) -> Manifest | None:
 
 def verify_presence(version: Path) -> Manifest | None:
     """The quick part of `verify`, which does not read the weights."""
-    manifest = read_manifest(version)
+
+    def size_of(name: str) -> int | None:
+        return path.stat().st_size if (path := version / name).is_file() else None
+
+    return require_presence(
+        size_of, lambda name: (version / name).read_bytes(), read_manifest(version)
+    )
+
+
+def require_presence(size_of: SizeOf, read: Read, manifest: Manifest | None) -> Manifest | None:
+    """As `verify_presence`, wherever the files are. `size_of` gives None for a missing one."""
     if manifest is None:
-        _verify_layout(version)
+        _verify_layout(size_of, read)
         return None
     for name, expected in manifest.checksums.items():
-        path = version / name
-        if not path.is_file():
+        if (size := size_of(name)) is None:
             raise Incomplete(Code.NOT_FOUND, f"{name} is missing.")
-        if (size := path.stat().st_size) < expected.bytes:
+        if size < expected.bytes:
             raise Incomplete(Code.DATA_LOSS, f"{name} has {size} of its {expected.bytes} bytes.")
     return manifest
 
 
-def _verify_layout(version: Path) -> None:
-    graph_file = version / GRAPH_FILE
-    if not graph_file.is_file():
-        if not (version / f"{GRAPH_FILE}txt").is_file():
+def _verify_layout(size_of: SizeOf, read: Read) -> None:
+    if size_of(GRAPH_FILE) is None:
+        if size_of(f"{GRAPH_FILE}txt") is None:
             raise Incomplete(Code.NOT_FOUND, f"{GRAPH_FILE} is missing.")
     # TensorFlow loads a graph without its weights if the index is absent, and fails each call.
     # With the index there, its own checksums catch short or damaged weights.
-    elif not (version / "variables/variables.index").is_file() and _has_variables(graph_file):
-        raise Incomplete(Code.NOT_FOUND, "variables/variables.index is missing.")
+    elif size_of(INDEX_FILE) is None and _has_variables(read(GRAPH_FILE)):
+        raise Incomplete(Code.NOT_FOUND, f"{INDEX_FILE} is missing.")
 
 
-def _has_variables(graph_file: Path) -> bool:
+def _has_variables(graph: bytes) -> bool:
     from nightgate_core.data.saved_model import read_graph  # Slow to import, and seldom needed.
 
     return any(
         node.op in ("VarHandleOp", "Variable", "VariableV2")
-        for meta_graph in read_graph(graph_file.read_bytes()).meta_graphs
+        for meta_graph in read_graph(graph).meta_graphs
         if meta_graph.saver_def
         for node in meta_graph.graph_def.node
     )

@@ -38,8 +38,18 @@ class StorageCall(threading.Thread, Generic[T]):
 
 def note_progress() -> None:
     """Restarts the deadline of the call on this thread, so that a long copy is not cut off."""
-    if isinstance(call := threading.current_thread(), StorageCall):
-        call.progressed = time.monotonic()
+    progress_callback()()
+
+
+def progress_callback() -> Callable[[], None]:
+    """A `note_progress` for this thread's call, which other threads can use."""
+    call = threading.current_thread()
+
+    def note() -> None:
+        if isinstance(call, StorageCall):
+            call.progressed = time.monotonic()
+
+    return note
 
 
 class Deadline:
@@ -81,5 +91,6 @@ class Deadline:
         raise self._timeout()
 
     def _timeout(self) -> StorageTimeout:
-        message = f"{self._location} has not answered for {self._seconds:g} s. Check its mount."
+        advice = "Check the network." if "://" in self._location else "Check its mount."
+        message = f"{self._location} has not answered for {self._seconds:g} s. {advice}"
         return StorageTimeout(Code.UNAVAILABLE, message)

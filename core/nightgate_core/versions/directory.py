@@ -14,64 +14,53 @@ directory is renamed in one step, and `flock` is released when its holder dies.
 
 import contextlib
 import os
-import re
 import shutil
 import socket
-import time
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.files import flush, flush_tree, open_locked
 from nightgate_core.versions import version_files
-from nightgate_core.versions.answers import AnswerBlock, AnswerFolder
+from nightgate_core.versions.answers import AnswerFolder
 from nightgate_core.versions.deadlines import note_progress
-from nightgate_core.versions.decisions import Decision, Decisions
-from nightgate_core.versions.limits import LIMITS_FILE, Limits, read_limits
-from nightgate_core.versions.quality import Night, Outcomes
+from nightgate_core.versions.decisions import Decisions
+from nightgate_core.versions.limits import LIMITS_FILE
 from nightgate_core.versions.record_folders import RecordFolders
-from nightgate_core.versions.records import LastRun, ServerRecord
+from nightgate_core.versions.recording import RecordingStore
 from nightgate_core.versions.store import (
+    PRIVATE_FOLDER,
     Attempt,
     DirectoryScan,
     Snapshot,
     Stamp,
     StoredVersion,
-    VersionStore,
+    is_version_name,
     with_deadline,
 )
 
-PRIVATE_FOLDER = ".nightgate"
-_VERSION_NAME = re.compile(r"[0-9]{1,19}")
-_MAX_VERSION = 2**63 - 1
-
 
 def numbered_folders(parent: Path) -> dict[int, Path]:
-    """Highest first. `00000123` is 123, as it is to TensorFlow Serving."""
+    """Highest first."""
     with contextlib.suppress(FileNotFoundError), os.scandir(parent) as entries:
         found = sorted(
-            (int(e.name), e.name) for e in entries if _is_version_name(e.name) and e.is_dir()
+            (int(e.name), e.name) for e in entries if is_version_name(e.name) and e.is_dir()
         )
         return {number: parent / name for number, name in reversed(found)}
     return {}
 
 
-def _is_version_name(name: str) -> bool:
-    return bool(_VERSION_NAME.fullmatch(name)) and int(name) <= _MAX_VERSION
-
-
-class DirectoryStore(VersionStore):
+class DirectoryStore(RecordingStore):
     """Keeps a model's versions in a folder, on a local disk or a shared mount."""
 
     def __init__(self, base: Path, state_dir: Path | None, deadline_seconds: float) -> None:
         """`state_dir` takes the records of a server that cannot write to `base`."""
-        super().__init__(str(base), deadline_seconds)
         self._base, self._private = base, base / PRIVATE_FOLDER
         self._attempts = self._private / "attempts"
-        self._records = RecordFolders(base, self._private, state_dir)
-        self._answers = AnswerFolder(self._private / "answers")
+        records = RecordFolders(base, self._private, state_dir)
+        super().__init__(base, records, AnswerFolder(self._private / "answers"), deadline_seconds)
         self._names: list[str] | None = None  # From the last listing, unless it has to be redone.
         self._folders: dict[int, Path] = {}
         self._scan = DirectoryScan()
@@ -89,7 +78,7 @@ class DirectoryStore(VersionStore):
 
     def _relist(self, names: list[str], decisions: Decisions) -> None:
         self._folders = folders = numbered_folders(self._base)
-        numbered = set(filter(_is_version_name, names))
+        numbered = set(filter(is_version_name, names))
         others = {name for name in names if name[0] != "." and name != LIMITS_FILE} - numbered
         scan = DirectoryScan(tuple(folders), decisions, frozenset(others))
         self._scan = self._scan if scan == self._scan else scan
@@ -100,10 +89,6 @@ class DirectoryStore(VersionStore):
     def refused_exports(self, latest_attempts: int | None = None) -> tuple[int, ...]:
         attempts = list(numbered_folders(self._attempts).items())[:latest_attempts]
         return tuple(n for n, folder in attempts if os.path.isdir(f"{folder}/refused"))  # noqa: PTH112
-
-    @with_deadline
-    def limits(self) -> Limits:
-        return read_limits(self._base)
 
     @with_deadline
     def stamp(self, number: int) -> Stamp:
@@ -133,68 +118,13 @@ class DirectoryStore(VersionStore):
             return refused
         return self._folders.get(number) or self._base / str(number)
 
-    @with_deadline
-    def record(self, decision: Decision) -> None:
-        self._records.write_decision(decision, is_mounted=self._is_mounted())
+    def place(self, number: int) -> Path:
+        return self.locate(number)
 
-    @with_deadline
-    def servers(self) -> list[ServerRecord]:
-        return self._records.servers(time.time())
-
-    @with_deadline
-    def record_server(self, record: ServerRecord) -> None:
-        self._records.write_server(record, is_mounted=self._is_mounted())
-
-    @with_deadline
-    def last_run(self) -> LastRun | None:
-        return self._records.last_run()
-
-    @with_deadline
-    def record_run(self, run: LastRun) -> None:
-        if self._is_mounted():
-            self._records.write_run(run)
-
-    @with_deadline
-    def nights(self, latest: int) -> list[Night]:
-        return self._records.nights(latest)
-
-    @with_deadline
-    def record_night(self, night: Night) -> None:
-        self._records.write_night(night)
-
-    @with_deadline
-    def record_answers(self, blocks: Sequence[AnswerBlock]) -> None:
-        if self._answers.needs_new_file:
-            if not self._is_mounted():
-                raise NightgateError(f"{self._base} has no versions, so its mount may be lost.")
-            with contextlib.suppress(NightgateError):  # A mistake in the limits has its own alert.
-                self.remove_old_answers()
-        self._answers.append(blocks)
-
-    @with_deadline
-    def answer_files(self) -> list[str]:
-        return self._answers.names()
-
-    @with_deadline
-    def answers(self, name: str) -> list[AnswerBlock]:
-        return self._answers.read(name)
-
-    @with_deadline
-    def remove_old_answers(self) -> None:
-        self._answers.remove_before(time.time() - self.limits().keep_answers_days * 24 * 3600)
-
-    @with_deadline
-    def outcomes(self) -> Outcomes | None:
-        return self._records.outcomes()
-
-    @with_deadline
-    def record_outcomes(self, outcomes: Outcomes) -> None:
-        self._records.write_outcomes(outcomes)
-
-    def _is_mounted(self) -> bool:
+    def _can_hold_records(self) -> bool:
         """An empty directory may be the mount point of a lost mount, and is not written to."""
         with contextlib.suppress(NightgateError):
-            return bool(self.scan().versions or self.refused_exports())
+            return self._has_exports()
         return False
 
     @contextlib.contextmanager
@@ -287,7 +217,7 @@ class DirectoryStore(VersionStore):
     def _remove_if_unused(self, created: list[Path]) -> None:
         """A first run that came to nothing leaves no directory for a server to wonder at."""
         left = {path.name for path in (self._private / "training").iterdir()}
-        if created and left == {"lock"} and not self._is_mounted():
+        if created and left == {"lock"} and not self._can_hold_records():
             shutil.rmtree(self._private, ignore_errors=True)
             for folder in created:
                 folder.rmdir()

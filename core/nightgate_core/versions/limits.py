@@ -1,12 +1,12 @@
 """`BASE/gate.toml`: one model's limits, which the trainer and every server follow."""
 
 import math
-from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
+from nightgate_core.buckets.paths import Location
 from nightgate_core.errors import InputError
 
 LIMITS_FILE = "gate.toml"
@@ -80,7 +80,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     outputs: dict[str, Output] = {}  # By the output names of the signature.
 
 
-def read_limits(base: Path) -> Limits:
+def read_limits(base: Location) -> Limits:
     path = base / LIMITS_FILE
     try:
         return msgspec.toml.decode(path.read_text("utf-8-sig"), type=Limits)

@@ -112,6 +112,10 @@ def read_manifest(version: Path) -> Manifest | None:
         content = (version / MANIFEST_FILE).read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return decode_manifest(content)
+
+
+def decode_manifest(content: bytes) -> Manifest:
     try:
         return decode_stored(content, Manifest, MANIFEST_FILE, newest_format=FORMAT)
     except msgspec.DecodeError as error:

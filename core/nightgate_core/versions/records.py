@@ -12,8 +12,8 @@ from msgspec import Struct
 from nightgate_core.versions.limits import Mode
 from nightgate_core.versions.policy import Selection
 
-REFRESH_SECONDS = 60
-_RUNNING_SECONDS = 5 * REFRESH_SECONDS  # Leaves room for clocks that differ by a few minutes.
+# A record is renewed every minute or two, so this allows for clocks that differ by a few minutes.
+_RUNNING_SECONDS = 300
 _KEPT_SECONDS = 7 * 24 * 3600  # A server that is down for a few days may well come back.
 
 
@@ -39,6 +39,14 @@ class ServerRecord(Struct, frozen=True, kw_only=True):
 
     def has_expired(self, now: float) -> bool:
         return now - self.time > _KEPT_SECONDS
+
+
+class Verified(Struct, frozen=True, kw_only=True):
+    """Says that a version in a bucket was read whole, and which objects it had then."""
+
+    format: int = 1
+    fingerprint: str  # Of the objects' names, sizes and ETags.
+    digest: str
 
 
 class LastRun(Struct, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ a `NightgateError` within the store's deadline, which counts the time without pr
 """
 
 import functools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
@@ -14,6 +15,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from msgspec import Struct
 
+from nightgate_core.buckets.paths import Location
 from nightgate_core.data.schema import Schema
 from nightgate_core.errors import Code, StatusError
 from nightgate_core.versions.answers import AnswerBlock
@@ -28,6 +30,24 @@ from nightgate_core.versions.verdict import Verdict
 P = ParamSpec("P")
 S = TypeVar("S", bound="VersionStore")
 T = TypeVar("T")
+
+PRIVATE_FOLDER = ".nightgate"
+_VERSION_NAME = re.compile(r"[0-9]{1,19}")
+_MAX_VERSION = 2**63 - 1
+
+
+def is_version_name(name: str) -> bool:
+    """`00000123` is version 123, as it is to TensorFlow Serving."""
+    return bool(_VERSION_NAME.fullmatch(name)) and int(name) <= _MAX_VERSION
+
+
+class Pace(NamedTuple):
+    """How often a server should call a store. The defaults suit one whose calls are free."""
+
+    record_seconds: float = 60  # Between renewals of its record.
+    answer_seconds: float = 0  # At least, between two writes of its answers.
+    # Set if calls are paid for. Files are then read this seldom, unless a scan shows a change.
+    closer_look_seconds: float | None = None
 
 
 class FileStamp(NamedTuple):
@@ -47,6 +67,9 @@ class DirectoryScan(Struct, frozen=True):
     versions: tuple[int, ...] = ()  # Highest first.
     decisions: Decisions = Decisions()
     skipped: frozenset[str] = frozenset()  # Names that are not those of versions.
+    # In a store that paces closer looks, these change with its reports and with its limits.
+    revision: str = ""
+    limits_revision: str = ""
 
 
 class StoredVersion(Struct, frozen=True, kw_only=True):
@@ -84,6 +107,8 @@ class Attempt:
 class VersionStore(ABC):
     """One model's versions, its decisions and its limits."""
 
+    pace = Pace()
+
     def __init__(self, location: str, deadline_seconds: float) -> None:
         self.location = location
         self.deadline = Deadline(location, deadline_seconds)
@@ -113,6 +138,10 @@ class VersionStore(ABC):
     @abstractmethod
     def fetch(self, number: int, destination: Path) -> Snapshot:
         """Copies a version to a new local folder. Raises `Incomplete` if it is still arriving."""
+
+    @abstractmethod
+    def place(self, number: int) -> Location:
+        """Where a version or refused export is kept, for showing to people."""
 
     @abstractmethod
     def locate(self, number: int) -> Path:
@@ -169,11 +198,11 @@ class VersionStore(ABC):
         """Takes the next number for good. What is still staged at the end is removed."""
 
     @abstractmethod
-    def commit(self, attempt: Attempt) -> Path:
+    def commit(self, attempt: Attempt) -> Location:
         """Publishes in one step. If a higher version came first, `attempt` gets a new number."""
 
     @abstractmethod
-    def set_aside(self, attempt: Attempt) -> Path:
+    def set_aside(self, attempt: Attempt) -> Location:
         """Keeps a refused export where no server looks."""
 
     @abstractmethod
@@ -182,7 +211,7 @@ class VersionStore(ABC):
 
     @abstractmethod
     def lease(self) -> AbstractContextManager[Path]:
-        """Makes this the only trainer, and gives it a local folder that outlasts the run.
+        """Makes this the only trainer, and gives it a local folder whose files outlast the run.
 
         It fails at once if publishing would, so that a night of training is not wasted.
         """

@@ -67,12 +67,17 @@ def copy_version(number: int, folder: Path, destination: Path) -> Snapshot:
 def _with_content(
     stored: StoredVersion, folder: Path, manifest: Manifest | None, *, needs_digest: bool
 ) -> StoredVersion:
+    digest = digest_of(checksums_of(folder)) if needs_digest and not manifest else None
+    return with_content(stored, manifest, digest)
+
+
+def with_content(
+    stored: StoredVersion, manifest: Manifest | None, digest: str | None
+) -> StoredVersion:
+    """Adds what the manifest says. `digest` is for a version that has none."""
     if manifest is None:
-        return replace(
-            stored,
-            created=max(file.modified for file in stored.stamp.values()),
-            digest=digest_of(checksums_of(folder)) if needs_digest else None,
-        )
+        created = max(file.modified for file in stored.stamp.values())
+        return replace(stored, created=created, digest=digest)
     return replace(
         stored,
         created=manifest.created,

@@ -7,13 +7,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from nightgate_core.buckets.paths import BucketPath, parse_location, require_local
 from nightgate_core.cpus import usable_cpus
 from nightgate_core.errors import InputError
-from nightgate_core.versions.locations import default_state_dir, local_path
+from nightgate_core.versions.locations import default_state_dir
 from nightgate_core.webhook import check_url
 from nightgate_serving.config import upstream_files
+from nightgate_serving.config.before_fork import in_child_process
 from nightgate_serving.config.flags import IGNORED_SWITCHES, IGNORED_VALUES, given_settings
-from nightgate_serving.config.models import configured_models
 from nightgate_serving.config.secrets import read_secrets
 from nightgate_serving.config.settings import Batching, Settings
 from nightgate_serving.config.workers import default_workers
@@ -24,6 +25,10 @@ def settings_from(flags: Namespace) -> Settings:
     if flags.ssl_config_file:
         # Upstream opens no HTTP port unless asked, and a plain one would bypass the certificates.
         given.setdefault("http_port", 0)
+    if "poll_seconds" in given:
+        given["bucket_poll_seconds"] = given["poll_seconds"]
+    require_local(flags.state_dir, "--state-dir")
+    require_local(given.get("prediction_log"), "--prediction-log")
     if flags.enable_model_warmup is False:
         given["warmup_iterations"] = 0
     webhook = flags.webhook or os.environ.get("NIGHTGATE_WEBHOOK")
@@ -50,7 +55,7 @@ def settings_from(flags: Namespace) -> Settings:
     if settings.prediction_log:
         _make_log_folder(settings.prediction_log)
     secrets = read_secrets(settings)
-    workers = flags.workers or default_workers(configured_models(settings))
+    workers = flags.workers or in_child_process(default_workers, settings)
     return dataclasses.replace(settings, secrets=secrets, workers=workers)
 
 
@@ -81,8 +86,10 @@ def _model_source(flags: Namespace) -> dict[str, Any]:
         raise InputError("Give PATH, or --model_base_path or --model_config_file, but not both.")
     for name in ("model_config_file", "model_base_path", "path"):
         if text := getattr(flags, name):
+            if isinstance(location := parse_location(text), BucketPath):
+                return {name: location}
             # Not resolved, so that a link can be moved to another directory later.
-            return {name: Path(os.path.abspath(local_path(text)))}  # noqa: PTH100
+            return {name: Path(os.path.abspath(location))}  # noqa: PTH100
     raise InputError("Say what to serve: nightgate serve PATH")
 
 

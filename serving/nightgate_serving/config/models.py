@@ -1,13 +1,17 @@
 """Which models to serve, from a path, from flags or from a model config."""
 
-from collections.abc import Collection, Iterable
+import contextlib
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nightgate_core.buckets.connections import in_parallel
+from nightgate_core.buckets.failures import BucketError, BucketRefusal
+from nightgate_core.buckets.paths import Location, parse_location
 from nightgate_core.data.schema import GRAPH_FILE
 from nightgate_core.errors import InputError
-from nightgate_core.versions.directory import PRIVATE_FOLDER, numbered_folders
-from nightgate_core.versions.locations import local_path
+from nightgate_core.versions.deadlines import StorageTimeout
+from nightgate_core.versions.locations import bases_in, holds_any, open_store
 from nightgate_core.versions.policy import Selection
 from nightgate_proto import management_pb2 as pb
 from nightgate_serving.config.settings import Settings
@@ -22,7 +26,7 @@ class ModelConfig:
     """One model to serve: where its versions are, and which of them are wanted."""
 
     name: str
-    base: Path
+    base: Location
     selection: Selection = field(default_factory=Selection)
 
 
@@ -37,6 +41,28 @@ def configured_models(settings: Settings) -> list[ModelConfig]:
         _refuse_a_version(base)
         return [ModelConfig(settings.model_name or "default", base)]
     return _models_under(settings.path or Path(), settings.model_name)
+
+
+def checked_models(settings: Settings) -> list[ModelConfig]:
+    """As `configured_models`, but a mistake in any limits, or a wrong key, stops the start."""
+
+    def check(model: ModelConfig) -> None:
+        with _despite_an_outage():
+            open_store(model.base, deadline_seconds=STARTUP_DEADLINE_SECONDS).limits()
+
+    in_parallel(check, models := configured_models(settings))
+    return models
+
+
+@contextlib.contextmanager
+def _despite_an_outage() -> Iterator[None]:
+    """The manager raises an alert for that, and serves once the store is back."""
+    try:
+        yield
+    except BucketRefusal:
+        raise
+    except (BucketError, StorageTimeout):
+        pass
 
 
 def from_message(config: pb.ModelServerConfig) -> list[ModelConfig]:
@@ -60,8 +86,8 @@ def _model(entry: pb.ModelConfig) -> ModelConfig:
         raise InputError(f'Model {name!r} needs model_platform: "tensorflow".')
     if entry.HasField("logging_config"):
         raise InputError(f"Model {name!r} has a logging_config. Use --prediction-log instead.")
-    base = local_path(entry.base_path)
-    if not base.is_absolute():
+    base = parse_location(entry.base_path)
+    if isinstance(base, Path) and not base.is_absolute():
         raise InputError(f"The base_path of {name!r} must be absolute, and is {entry.base_path!r}.")
     selection = Selection(
         latest=None if policy.HasField("all") else policy.latest.num_versions or 1,
@@ -71,45 +97,31 @@ def _model(entry: pb.ModelConfig) -> ModelConfig:
     return ModelConfig(name, base, selection)
 
 
-def new_models(settings: Settings, known: Collection[Path]) -> list[ModelConfig]:
+def new_models(settings: Settings, known: Collection[Location]) -> list[ModelConfig]:
     """The models that have appeared under the served path, other than those at `known`."""
-    if not settings.path or settings.model_name or _is_base(settings.path):
+    if not settings.path or settings.model_name:
         return []
-    others = (path for path in settings.path.iterdir() if path not in known)
-    return [ModelConfig(path.name, path) for path in sorted(bases_among(others))]
+    return [ModelConfig(base.name, base) for base in bases_in(settings.path, known)]
 
 
-def inner_base(path: Path) -> Path | None:
-    """A folder in `path` that has versions, for when someone has named the wrong level."""
-    return min(bases_among(path.iterdir()), default=None)
-
-
-def _models_under(path: Path, name: str | None) -> list[ModelConfig]:
+def _models_under(path: Location, name: str | None) -> list[ModelConfig]:
     """`path` is one model's directory, or a directory of those."""
-    if not path.is_dir():
+    if isinstance(path, Path) and not path.is_dir():  # In a bucket, an empty one does not exist.
         raise InputError(f"{path} is not a directory. Give the one that models are exported to.")
+    children = []
+    with _despite_an_outage():
+        children = [] if name else bases_in(path)
     _refuse_a_version(path)
-    children = [] if name or _is_base(path) else sorted(bases_among(path.iterdir()))
     if not children:
         return [ModelConfig(name or path.name, path)]
     return [ModelConfig(child.name, child) for child in children]
 
 
-def bases_among(paths: Iterable[Path]) -> Iterable[Path]:
-    for path in paths:
-        try:
-            if not path.name.startswith(".") and path.is_dir() and _is_base(path):
-                yield path
-        except PermissionError:  # Such as lost+found, at the top of a volume.
-            continue
-
-
-def _is_base(path: Path) -> bool:
-    return bool(numbered_folders(path)) or (path / PRIVATE_FOLDER).is_dir()
-
-
-def _refuse_a_version(path: Path) -> None:
-    if (path / GRAPH_FILE).exists():
+def _refuse_a_version(path: Location) -> None:
+    has_graph = False
+    with _despite_an_outage():
+        has_graph = holds_any(path, [GRAPH_FILE])
+    if has_graph:
         advice = (
             f"Serve {path.parent}" if path.name.isdigit() else f"Move its files to {path / '1'}"
         )

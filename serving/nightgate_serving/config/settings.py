@@ -4,6 +4,7 @@ import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nightgate_core.buckets.paths import Location
 from nightgate_core.versions.limits import Mode
 
 MEBIBYTE = 1 << 20
@@ -42,12 +43,13 @@ class Settings:
     """The defaults here are the flags' defaults. `flags.py` says what each field is for."""
 
     # Where the models are: exactly one of these three.
-    path: Path | None = None
-    model_base_path: Path | None = None
-    model_config_file: Path | None = None
+    path: Location | None = None
+    model_base_path: Location | None = None
+    model_config_file: Location | None = None
     model_name: str | None = None
     config_poll_seconds: float = 0
     poll_seconds: float = 0.5
+    bucket_poll_seconds: float = 20  # Each poll is paid for. This leaves 10 s of 30 for loading.
     allow_labels_for_unavailable_versions: bool = False
 
     host: str = "127.0.0.1"

@@ -6,6 +6,7 @@ from typing import TypeVar
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
+from nightgate_core.buckets.paths import Location
 from nightgate_core.errors import InputError
 from nightgate_proto import management_pb2 as pb
 from nightgate_serving.config.settings import Batching, Tls
@@ -15,7 +16,7 @@ M = TypeVar("M", bound=Message)
 UPSTREAM_METRICS_PATH = "/monitoring/prometheus/metrics"
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Location) -> str:
     try:
         return path.read_text("utf-8-sig")
     except OSError as error:
@@ -24,7 +25,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def read_message(path: Path, message: M, *, is_secret: bool = False) -> M:
+def read_message(path: Location, message: M, *, is_secret: bool = False) -> M:
     try:
         return text_format.Parse(read_text(path), message)
     except text_format.ParseError as error:

@@ -5,19 +5,21 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nightgate_core.buckets.connections import in_parallel
 from nightgate_core.cpus import usable_cpus
 from nightgate_core.errors import NightgateError
 from nightgate_core.versions.locations import open_store
-from nightgate_serving.config.models import STARTUP_DEADLINE_SECONDS, ModelConfig
-from nightgate_serving.config.settings import MEBIBYTE
+from nightgate_serving.config.models import STARTUP_DEADLINE_SECONDS, ModelConfig, configured_models
+from nightgate_serving.config.settings import MEBIBYTE, Settings
 
 # A process with TensorFlow and tiny models, and some room for the requests in hand.
 _WORKER_BYTES = 200 * MEBIBYTE
 _OTHER_BYTES = 400 * MEBIBYTE  # The master, the manager with its samples, and the checker.
 
 
-def default_workers(models: Sequence[ModelConfig]) -> int:
-    return workers_that_fit(usable_cpus(), usable_memory(), list(map(_served_sizes, models)))
+def default_workers(settings: Settings) -> int:
+    sizes = in_parallel(_served_sizes, configured_models(settings))
+    return workers_that_fit(usable_cpus(), usable_memory(), sizes)
 
 
 def workers_that_fit(cpus: int, memory: int, models: Sequence[Sequence[int]]) -> int:

@@ -9,11 +9,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nightgate_core.buckets.paths import Location
 from nightgate_core.data.row_ids import NO_ID, hash_ids
 from nightgate_core.data.schema import PREDICTION_OUTPUT, PROBABILITIES_OUTPUT, Schema
 from nightgate_core.data.tensors import Array, Tensors
@@ -68,13 +68,14 @@ class VersionAnswers:
 class _Writer:
     """Takes one model's blocks to its store. While that fails, they wait, up to a limit."""
 
-    def __init__(self, model: str, base: Path, counters: Counters) -> None:
+    def __init__(self, model: str, base: Location, counters: Counters) -> None:
         self.unsealed: set[VersionAnswers] = set()
         self._model, self._store = model, open_store(base)
         self._lost = counters.counter("nightgate_answers_lost_total", model=model)
         self._waiting: deque[AnswerBlock] = deque()
         self._offered_bytes = self._written_bytes = 0  # Each has one writer, so needs no lock.
-        self._is_due, self._is_closing, self._is_failing = threading.Event(), False, False
+        self._is_due, self._is_closing = threading.Event(), threading.Event()
+        self._is_failing = False
         self.thread = threading.Thread(target=self._write_all, daemon=True)
         self.thread.start()
         self._tick()
@@ -89,7 +90,8 @@ class _Writer:
     def flush(self, *, is_last: bool = False) -> None:
         for answers in list(self.unsealed):
             answers.seal()
-        self._is_closing |= is_last
+        if is_last:
+            self._is_closing.set()
         if self._waiting or is_last:
             self._is_due.set()
 
@@ -102,9 +104,10 @@ class _Writer:
         while not is_last:
             self._is_due.wait()
             self._is_due.clear()
-            is_last = self._is_closing
+            is_last = self._is_closing.is_set()
             if self._waiting:
                 self._write(list(self._waiting.copy()))
+                self._is_closing.wait(self._store.pace.answer_seconds)
 
     def _write(self, blocks: list[AnswerBlock]) -> None:
         try:
@@ -128,10 +131,10 @@ class AnswerLog:
 
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
-        self._writers: dict[tuple[str, Path], _Writer] = {}
+        self._writers: dict[tuple[str, Location], _Writer] = {}
 
     def of_version(
-        self, model: str, base: Path, version: int, adapter: ModelAdapter
+        self, model: str, base: Location, version: int, adapter: ModelAdapter
     ) -> VersionAnswers | None:
         if not (adapter.id_column and adapter.manifest):
             return None

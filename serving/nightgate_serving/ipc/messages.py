@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from nightgate_core.buckets.paths import Location
 from nightgate_core.data.rows import row_count, row_keys, take
 from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.errors import Code, StatusError
@@ -28,7 +29,7 @@ class Route:
     default: int | None
     labels: dict[str, int]
     observed: bool
-    base: Path  # The model's store, which takes the record of its answers.
+    base: Location  # The model's store, which takes the record of its answers.
 
 
 @dataclass(frozen=True)

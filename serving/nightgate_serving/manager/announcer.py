@@ -1,8 +1,8 @@
 """Tells people what became of one model's versions, and raises the alerts about its store."""
 
 import time
-from pathlib import Path
 
+from nightgate_core.buckets.paths import Location
 from nightgate_core.runtime.kind import is_table_export
 from nightgate_core.versions.history import VersionStatus
 from nightgate_serving.manager.model_versions import ModelVersions
@@ -23,7 +23,9 @@ _HEADLINES: dict[VersionStatus, str] = {
 class Announcer:
     """Compares the versions with what it last said about them, and says what is new."""
 
-    def __init__(self, name: str, base: Path, versions: ModelVersions, notifier: Notifier) -> None:
+    def __init__(
+        self, name: str, base: Location, versions: ModelVersions, notifier: Notifier
+    ) -> None:
         self.alerts = Alerts(name, notifier)
         self._name, self._base, self._versions, self._notifier = name, base, versions, notifier
         self._told: dict[int, VersionStatus] = {}
@@ -50,7 +52,7 @@ class Announcer:
         else:
             logs.info(text, **details)
 
-    def tell_empty(self, inner_base: Path | None) -> None:
+    def tell_empty(self, inner_base: Location | None) -> None:
         fault = self._versions.view.scan_fault or f"{self._base} has no versions."
         advice = f" Did you mean to serve {inner_base}?" if inner_base else ""
         logs.warning(

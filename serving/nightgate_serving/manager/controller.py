@@ -16,12 +16,12 @@ from msgspec.structs import replace
 from nightgate_core.errors import NightgateError
 from nightgate_core.versions.decisions import Decision
 from nightgate_core.versions.history import BLOCKED, Judgement
-from nightgate_core.versions.locations import open_store
+from nightgate_core.versions.locations import bases_in, open_store
 from nightgate_core.versions.policy import Choice, choose
 from nightgate_core.versions.records import ServerRecord
 from nightgate_core.versions.store import Stamp
 from nightgate_core.versions.version_files import has_only_grown
-from nightgate_serving.config.models import ModelConfig, inner_base
+from nightgate_serving.config.models import ModelConfig
 from nightgate_serving.ipc.messages import Observation, Route
 from nightgate_serving.ipc.report import Load, ModelReport
 from nightgate_serving.manager.admission import Admission
@@ -107,10 +107,10 @@ class ModelController:
         if poll_seconds():
             self.poller.start(poll_seconds)
         if not (self.poller.view.listed or self.versions.live):
-            inner = None
+            inner = []  # Someone may have named the wrong level.
             with contextlib.suppress(NightgateError, OSError):
-                inner = await ask(self._store, "inner", lambda: inner_base(self.config.base))
-            self.announcer.tell_empty(inner)
+                inner = await ask(self._store, "inner", lambda: bases_in(self.config.base))
+            self.announcer.tell_empty(next(iter(inner), None))
 
     async def stop(self) -> None:
         """The workers go on serving what they have."""

@@ -5,6 +5,8 @@ import contextlib
 import pickle
 from typing import Any
 
+from nightgate_core.buckets import mirror
+from nightgate_core.buckets.paths import BucketPath, Location
 from nightgate_core.errors import Code, NightgateError, StatusError
 from nightgate_core.versions.deadlines import Deadline
 from nightgate_serving.config.models import ModelConfig, configured_models, new_models
@@ -29,6 +31,7 @@ from nightgate_serving.telemetry import logs
 
 _OBSERVE_SECONDS = 0.5
 _DISCOVER_SECONDS = 1.0
+_POLLS_A_BUCKET_DISCOVERY = 3  # New models are rare, and each listing is paid for.
 _MAINTAIN_SECONDS = 5.0
 _STOP_SECONDS = 1.0
 # With many models each is polled less often, so that an idle server stays idle.
@@ -72,7 +75,7 @@ class Manager:
         self.workers.has_begun.set()
         self._review()
         if settings.path and settings.poll_seconds:
-            repeat(lambda: max(_DISCOVER_SECONDS, self._poll_seconds()), self._discover)
+            repeat(self._discover_seconds, self._discover)
         elif settings.model_config_file and settings.config_poll_seconds:
             repeat(lambda: settings.config_poll_seconds, self._reread_config)
 
@@ -81,6 +84,7 @@ class Manager:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
                 await asyncio.gather(*[each.stop() for each in self._controllers.values()])
+        mirror.remove()
 
     async def reports(self, name: str | None, *, is_fresh: bool) -> list[ModelReport]:
         if name is not None and name not in self._controllers:
@@ -155,10 +159,18 @@ class Manager:
         return controller
 
     async def _start(self, controller: ModelController) -> None:
-        await controller.start(self._poll_seconds)
+        await controller.start(lambda: self._poll_seconds(controller.config.base))
         await controller.is_settled.wait()
 
-    def _poll_seconds(self) -> float:
+    def _discover_seconds(self) -> float:
+        seconds = self._poll_seconds(self._settings.path)
+        if isinstance(self._settings.path, BucketPath) and self.workers.is_ready:
+            seconds *= _POLLS_A_BUCKET_DISCOVERY
+        return max(_DISCOVER_SECONDS, seconds)
+
+    def _poll_seconds(self, location: Location | None) -> float:
+        if isinstance(location, BucketPath):
+            return self._settings.bucket_poll_seconds
         stretched = min(len(self._controllers) / _POLLS_A_SECOND, _MAX_STRETCHED_POLL_SECONDS)
         return self._settings.poll_seconds and max(self._settings.poll_seconds, stretched)
 

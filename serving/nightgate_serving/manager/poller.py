@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
+import math
+import time
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -9,6 +12,7 @@ from typing import TypeVar
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.versions.deadlines import Deadline
 from nightgate_core.versions.limits import Limits
+from nightgate_core.versions.manifest import MANIFEST_FILE
 from nightgate_core.versions.quality import Night, Outcomes
 from nightgate_core.versions.records import LastRun
 from nightgate_core.versions.store import DirectoryScan, Stamp, StoredVersion, VersionStore
@@ -23,6 +27,9 @@ _POLLS_A_CLOSER_LOOK = 5
 _LISTED_ATTEMPTS = 20
 _LISTED_NIGHTS = 30
 _LIMITS_WAIT_SECONDS = 0.5
+_SECOND_SIGHT_SECONDS = (
+    2.0  # Retention removes a version as the next arrives, and must not delay it.
+)
 
 
 async def ask(store: VersionStore, subject: Hashable, work: Callable[[], T]) -> T:
@@ -64,7 +71,8 @@ class StoreView:
 class Poller:
     """Lists the store often, which is cheap, and takes a closer look at its files now and then.
 
-    The two run apart, so that one file that hangs does not hide a new decision.
+    The two run apart, so that one file that hangs does not hide a new decision. Where calls are
+    paid for, the closer look is rare, and the listing says when one is needed sooner.
     """
 
     def __init__(
@@ -78,10 +86,17 @@ class Poller:
         self._store, self._followed, self._on_change = store, followed, on_change
         self._tasks = Tasks()
         self._was_any_missing = False
+        self._seconds: Callable[[], float] = lambda: 0
+        self._looked_at = time.monotonic()  # Infinitely long ago if the last look failed.
 
     def start(self, seconds: Callable[[], float]) -> None:
         self._tasks.repeat(seconds, self.poll)
-        self._tasks.repeat(lambda: _POLLS_A_CLOSER_LOOK * seconds(), self._look_closer)
+        self._seconds = seconds
+        if self._store.pace.closer_look_seconds:
+            self._tasks.repeat(seconds, self._look_closer_if_due)
+            self._tasks.start(self._follow_copy())
+        else:
+            self._tasks.repeat(lambda: _POLLS_A_CLOSER_LOOK * seconds(), self._look_closer)
 
     def stop(self) -> None:
         self._tasks.cancel()
@@ -99,13 +114,41 @@ class Poller:
         is_sudden = is_any_missing and not self._was_any_missing
         self._was_any_missing = is_sudden
         if is_sudden:
+            if self._seconds() > _SECOND_SIGHT_SECONDS:
+                await asyncio.sleep(_SECOND_SIGHT_SECONDS)
+                await self.poll()
             return
-        if scan.versions != self.view.scan.versions:  # They may have come with new limits.
+        was = self.view.scan
+        # New versions may have come with new limits.
+        if (scan.versions, scan.limits_revision) != (was.versions, was.limits_revision):
             await asyncio.wait(
                 [self._tasks.start(self._read_files())], timeout=_LIMITS_WAIT_SECONDS
             )
         self._change(scan=scan, scan_fault=None)
         self._tasks.start(self._read_history())
+        if self._store.pace.closer_look_seconds and scan.versions[:1] != was.versions[:1]:
+            self._tasks.start(self._follow_copy())
+
+    async def _follow_copy(self) -> None:
+        """A version with no manifest can load before its last files arrive, so it is watched."""
+        number, before = next(iter(self.view.scan.versions), None), None
+        while number is not None and self._seconds():
+            await asyncio.sleep(self._seconds())
+            try:
+                stamp = await ask(self._store, "copy", functools.partial(self._store.stamp, number))
+            except NightgateError:
+                self._looked_at = -math.inf
+                return
+            self._change(stamps={number: stamp})
+            if stamp == before or MANIFEST_FILE in stamp:
+                return
+            before = stamp
+
+    async def _look_closer_if_due(self) -> None:
+        is_due = time.monotonic() - self._looked_at > (self._store.pace.closer_look_seconds or 0)
+        if is_due and not self.view.scan_fault:
+            self._looked_at = time.monotonic()
+            await self._look_closer()
 
     async def _look_closer(self) -> None:
         await self._read_files()
@@ -129,6 +172,7 @@ class Poller:
             stamps, limits, fault = await ask(store, "files", read)
             self._change(stamps=stamps, limits=limits, limits_fault=fault, read_fault=None)
         except NightgateError as error:
+            self._looked_at = -math.inf
             self._change(read_fault=str(error))
 
     async def _read_history(self) -> None:
@@ -147,16 +191,20 @@ class Poller:
             numbers = (*scan.versions[:LISTED_VERSIONS], *store.refused_exports(_LISTED_ATTEMPTS))
             return {number: describe(number) for number in numbers}, store.last_run()
 
-        with contextlib.suppress(NightgateError):
+        try:
             history, last_run = await ask(store, "history", read)
             if scan is self.view.scan:
                 self.view = replace(self.view, history=history, last_run=last_run)
-        with contextlib.suppress(NightgateError):
+        except NightgateError:
+            self._looked_at = -math.inf
+        try:
             nights, outcomes = await ask(
                 store, "quality", lambda: (store.nights(_LISTED_NIGHTS), store.outcomes())
             )
             if self.view.listed:  # A lost mount has no record, and must not empty the report.
                 self._change(nights=nights, outcomes=outcomes)
+        except NightgateError:
+            self._looked_at = -math.inf
 
     def _change(self, **changes: object) -> None:
         if (view := replace(self.view, **changes)) != self.view:  # type: ignore[arg-type]

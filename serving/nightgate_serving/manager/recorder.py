@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from nightgate_core.errors import NightgateError
 from nightgate_core.versions.decisions import Decision
-from nightgate_core.versions.records import REFRESH_SECONDS, ServerRecord
+from nightgate_core.versions.records import ServerRecord
 from nightgate_core.versions.store import VersionStore
 from nightgate_serving.manager.poller import ask
 from nightgate_serving.manager.tasks import Tasks
@@ -44,7 +44,7 @@ class Recorder:
 
     def write(self) -> None:
         """Starts on whatever is due. Call it now and then, to retry and to renew the record."""
-        if time.monotonic() - self._saved_at > REFRESH_SECONDS:
+        if time.monotonic() - self._saved_at > self._store.pace.record_seconds:
             self._saved = None
         is_due = self._unsaved or self._record != self._saved
         if is_due and (self._writing is None or self._writing.done()):

@@ -4,7 +4,6 @@ The master loads neither TensorFlow nor gRPC, because both break across a fork.
 """
 
 import asyncio
-import contextlib
 import gc
 import os
 import resource
@@ -20,9 +19,8 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.workers.base import Worker
 
-from nightgate_core.versions.deadlines import StorageTimeout
-from nightgate_core.versions.locations import open_store
-from nightgate_serving.config.models import STARTUP_DEADLINE_SECONDS, configured_models
+from nightgate_serving.config.before_fork import in_child_process
+from nightgate_serving.config.models import checked_models
 from nightgate_serving.config.secrets import ssl_context
 from nightgate_serving.config.settings import Settings
 from nightgate_serving.ipc.run_folder import RunFolder
@@ -36,11 +34,7 @@ _HEARTBEAT_SECONDS = 0.5
 
 
 def serve(settings: Settings) -> int:
-    models = configured_models(settings)
-    for model in models:
-        with contextlib.suppress(StorageTimeout):  # The manager raises an alert for that.
-            # A mistake in the limits stops the start.
-            open_store(model.base, deadline_seconds=STARTUP_DEADLINE_SECONDS).limits()
+    models = in_child_process(checked_models, settings)
     context = ssl_context(settings)
     grpc_lock = ports.claim_grpc(settings)
     http_socket = (

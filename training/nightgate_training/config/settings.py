@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
+from nightgate_core.buckets.paths import is_url, require_local
 from nightgate_core.errors import InputError
 from nightgate_training.config.read_options import Kind, ReadOptions
 
@@ -228,7 +229,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     def placed(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(placed, value))
-        is_path = value and isinstance(value, str)
+        is_path = value and isinstance(value, str) and not is_url(value)
         return str(path.absolute().parent / Path(value).expanduser()) if is_path else value
 
     paths = ["data", "eval_data", "export", "tensorboard"]
@@ -272,6 +273,7 @@ def _check_learning(learning: Learning) -> None:
 
 def _check_running(running: Running) -> None:
     _require_finite(running)
+    require_local(running.tensorboard, "--tensorboard")
     if running.max_data_age is not None:
         seconds_in(running.max_data_age, "--max-data-age")
 

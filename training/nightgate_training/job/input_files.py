@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from nightgate_core.buckets import mirror
 from nightgate_core.errors import NightgateError
 from nightgate_core.files import checksum
 from nightgate_training.config.settings import Learning, Settings, seconds_in
@@ -23,6 +24,7 @@ class InputFiles:
         self.files = _in_window(find_files(running.data, settings.reading), settings.learning)
         others = running.eval_data
         self.evaluation_files = find_files(others, settings.reading) if others else ()
+        mirror.fill([*self.files, *self.evaluation_files])
         self._stamps = {file: _stamp(file) for file in (*self.files, *self.evaluation_files)}
 
     def require_fresh(self) -> None:

@@ -13,6 +13,8 @@ import msgspec
 import numpy as np
 
 from nightgate_core import webhook
+from nightgate_core.buckets.mirror import with_urls
+from nightgate_core.buckets.paths import parse_location
 from nightgate_core.data.tensors import Array
 from nightgate_core.errors import NightgateError
 from nightgate_core.personal import without_quoted_values
@@ -73,7 +75,7 @@ def run_job(settings: Settings) -> Result | None:
         failure = _explained(error, running)
         # The error may quote a cell. Only the job's own log shows that.
         _report_failure(
-            store, running, without_quoted_values(str(failure), settings.learning.label)
+            store, running, without_quoted_values(with_urls(str(failure)), settings.learning.label)
         )
         raise failure from None
     except SystemExit:  # From SIGTERM, as when a scheduler's time limit is reached.
@@ -118,9 +120,9 @@ class _Run:
 
     def result(self) -> Result:
         settings = self._settings
+        self._store.limits()  # A misspelt limit or a wrong key should not cost a night.
         files = InputFiles(settings)
         files.require_fresh()
-        self._store.limits()  # A misspelt limit should not cost a night of training.
         with open_workspace(self._store) as workspace:
             self._workspace = workspace
             _record_run(self._store, LastRun(result="started"))
@@ -243,7 +245,7 @@ class _Run:
             # A refused night's labels may be the fault, and would condemn sound answers.
             if not (outcome.published and prepared.tracking.id_column and store.answer_files()):
                 return None
-            manifest = read_manifest(Path(outcome.path))
+            manifest = read_manifest(store.locate(outcome.version))
             assert manifest
             table = open_table([*files.files, *files.evaluation_files], self._settings.reading)
             found = find_outcomes(store, manifest, table, [], final_until=prepared.final_until)
@@ -294,7 +296,7 @@ def _record_run(store: VersionStore, run: LastRun) -> None:
 
 def _notify(running: Running, event: str, text: str, details: dict[str, Any]) -> None:
     if running.webhook and event in running.notify:
-        model = Path(running.export).resolve().name
+        model = parse_location(running.export).resolve().name
         try:
             webhook.post(
                 running.webhook, f"{model}: {text}", {"event": event, "model": model, **details}

@@ -46,7 +46,7 @@ class Workspace:
             return None
         if not outcome.published and last.standard != self._standard():
             return None
-        return msgspec.structs.replace(outcome, path=str(store.locate(outcome.version)))
+        return msgspec.structs.replace(outcome, path=str(store.place(outcome.version)))
 
     def finish(self, fingerprint: str, outcome: Outcome) -> None:
         self.checkpoint.unlink(missing_ok=True)

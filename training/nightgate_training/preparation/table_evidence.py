@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from nightgate_core.buckets.mirror import with_urls
 from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.gate.periods import COMPARED_PERIODS, Periods
 from nightgate_core.statistics.variation import BLOCK_ROWS
@@ -24,7 +25,7 @@ _MIN_COPIED_SHARE = 0.01  # Fewer equal rows than this are usual, and do no harm
 
 
 def gather_sources(scan: Scan, files: Collection[object]) -> Sources:
-    names = tuple(map(str, files))[-_MAX_LISTED_FILES:]
+    names = tuple(with_urls(str(file)) for file in files)[-_MAX_LISTED_FILES:]
     first, last = np.inf, -np.inf
     for _, records in scan.chunks() if scan.roles.time else ():
         known = records["time"][np.isfinite(records["time"])]

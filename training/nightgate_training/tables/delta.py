@@ -4,9 +4,12 @@ import contextlib
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 
+from nightgate_core.buckets import mirror
+from nightgate_core.buckets.paths import BucketPath
 from nightgate_core.errors import InputError
 from nightgate_training.config.read_options import ReadOptions
 from nightgate_training.tables.nested import NestedSource
@@ -33,6 +36,18 @@ class DeltaSource(NestedSource):
         if not commit.stem.isdecimal():
             raise InputError(f"{commit} is part of a Delta table's log. Name {self.path}.")
         self._version = int(commit.stem)
+        if isinstance(mirror.origin(self.path), BucketPath):
+            self._download()
+
+    def _download(self) -> None:
+        """The log, and the files that are current. Those that were replaced stay in the bucket."""
+        from deltalake import DeltaTable
+
+        mirror.fill([*(self.path / DELTA_LOG).rglob("*"), *self.path.rglob("deletion_vector_*")])
+        with self._explained():
+            uris = DeltaTable(self.path, version=self._version).file_uris()
+        names = {unquote(uri.rpartition("/")[2]) for uri in uris}
+        mirror.fill(path for path in self.path.rglob("*") if path.name in names)
 
     @cached_property
     def own_names(self) -> tuple[str, ...]:
@@ -51,10 +66,15 @@ class DeltaSource(NestedSource):
 
     @contextlib.contextmanager
     def _scan(self) -> Iterator[pl.LazyFrame]:
+        with self._explained():
+            yield pl.scan_delta(str(self.path.absolute()), version=self._version)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
         from deltalake.exceptions import DeltaError  # Slow to import.
 
         try:
-            yield pl.scan_delta(str(self.path.absolute()), version=self._version)
+            yield
         except (DeltaError, pl.exceptions.PolarsError, OSError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"Cannot read the Delta table {self.path}: {cause}") from error

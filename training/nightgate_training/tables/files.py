@@ -8,9 +8,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nightgate_core.buckets import mirror
+from nightgate_core.buckets.paths import BucketPath, is_url, parse_location
 from nightgate_core.errors import InputError
 from nightgate_training.config.read_options import ReadOptions, checked
 from nightgate_training.progress import counted, say
+from nightgate_training.tables.buckets import local_matches
 from nightgate_training.tables.delta import DELTA_LOG, newest_commit
 from nightgate_training.tables.formats import open_source
 from nightgate_training.tables.source import folded, listed
@@ -30,18 +33,14 @@ def find_files(
 ) -> tuple[Path, ...]:
     """The table's files in the order given, each once. Says which files of a folder it skips.
 
-    A Delta table counts as one file: the newest commit of its log.
+    A Delta table counts as one file: the newest commit of its log. A file in a bucket is given as
+    a placeholder, which `mirror.fill` downloads.
     """
     files: dict[str, Path] = {}
     options = checked(options)
     _versioned_format.cache_clear()
     for source in sources:
-        path = Path(source).expanduser()
-        if path.exists():
-            matches = [path]
-        else:
-            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        if not matches:
+        if not (matches := _matches(source)):
             raise InputError(f"No file matches {source}.")
         for match in matches:
             for file in _tables_under(match, options) if match.is_dir() else [match]:
@@ -52,6 +51,15 @@ def find_files(
     if not files:
         raise InputError("No table was named.")
     return tuple(files.values())
+
+
+def _matches(source: str | Path) -> list[Path]:
+    location = parse_location(source) if is_url(str(source)) else Path(source).expanduser()
+    if isinstance(location, BucketPath):
+        return local_matches(location)
+    if location.exists():
+        return [location]
+    return sorted(map(Path, glob.glob(str(location), recursive=True)))  # noqa: PTH207
 
 
 def _tables_under(folder: Path, options: ReadOptions) -> list[Path]:
@@ -111,6 +119,7 @@ def _oddly_named_tables(others: list[Path], tables: set[Path], options: ReadOpti
         return path.parent, re.sub(r"(\.[A-Za-z]\w*)+$", "", path.name)
 
     def columns(path: Path) -> frozenset[str]:
+        mirror.fill([path])
         try:
             return frozenset(map(folded, open_source(path, options).own_names))
         except InputError:
@@ -119,12 +128,14 @@ def _oddly_named_tables(others: list[Path], tables: set[Path], options: ReadOpti
     if not others:
         return []
     originals = set(map(without_suffixes, tables))
-    candidates = {
-        path: names
+    others = [
+        path
         for path in others
         if path.is_file() and not _LEFTOVER_NAME.search(path.name)
-        if without_suffixes(path) not in originals and len(names := columns(path)) > 1
-    }
+        if without_suffixes(path) not in originals
+    ]
+    mirror.fill(others)
+    candidates = {path: names for path in others if len(names := columns(path)) > 1}
     if not candidates:
         return []
     if tables:

@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 import polars as pl
 
+from nightgate_core.buckets import mirror
 from nightgate_core.data.schema import Column
 from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
@@ -32,8 +33,9 @@ _POLARS_PATTERN = re.compile(r"\*|\^.*\$", re.DOTALL)  # Such a name would selec
 
 
 def open_table(sources: Sequence[str | Path], options: ReadOptions = ReadOptions()) -> "Table":  # noqa: B008
-    """`sources` are files, directories or globs."""
-    return Table(find_files(sources, options), checked(options))
+    """`sources` are files, directories or globs, which may be in a bucket."""
+    mirror.fill(files := find_files(sources, options))
+    return Table(files, checked(options))
 
 
 class Table:

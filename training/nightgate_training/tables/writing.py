@@ -11,6 +11,8 @@ from typing import IO, cast
 
 import polars as pl
 
+from nightgate_core.buckets import mirror
+from nightgate_core.buckets.paths import BucketPath, Location
 from nightgate_core.errors import InputError
 from nightgate_core.files import replacing
 
@@ -20,7 +22,7 @@ _SIGNED_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 @contextlib.contextmanager
-def open_output(path: Path | None, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
+def open_output(path: Location | None, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
     """Standard output if there is no `path`. A name that ends in `.gz` is compressed."""
     if path is None:
         try:
@@ -32,13 +34,14 @@ def open_output(path: Path | None, inputs: Sequence[Path]) -> Iterator[IO[bytes]
         return
     if path.is_dir():
         raise InputError(f"--output {path} is a directory. Name a file.")
-    if path.exists() and any(map(path.samefile, inputs)):
+    if isinstance(path, BucketPath):
+        is_input = path in map(mirror.origin, inputs)
+    else:
+        is_input = path.exists() and any(map(path.samefile, inputs))
+    if is_input:
         raise InputError(f"--output {path} is one of the files being read. Name another.")
     with contextlib.ExitStack() as stack:
-        is_device = (
-            path.exists() and not path.is_file()
-        )  # A pipe or /dev/null must not be replaced.
-        target = path if is_device else stack.enter_context(replacing(path.resolve()))
+        target = stack.enter_context(_staged(path))
         try:
             stream: IO[bytes] = stack.enter_context(target.open("wb"))
         except OSError as error:
@@ -47,6 +50,20 @@ def open_output(path: Path | None, inputs: Sequence[Path]) -> Iterator[IO[bytes]
             packed = gzip.GzipFile("", "wb", _GZIP_LEVEL, stream, mtime=0)
             stream = cast(IO[bytes], stack.enter_context(packed))
         yield stream
+
+
+@contextlib.contextmanager
+def _staged(path: Location) -> Iterator[Path]:
+    """A local file to write to, which becomes `path` if the block finishes."""
+    if isinstance(path, BucketPath):
+        yield (scratch := mirror.new_folder() / "output")
+        with path.connection.patiently():
+            path.upload(scratch)
+    elif path.exists() and not path.is_file():  # A pipe or /dev/null must not be replaced.
+        yield path
+    else:
+        with replacing(path.resolve()) as scratch:
+            yield scratch
 
 
 def as_csv(frame: pl.DataFrame) -> bytes:
