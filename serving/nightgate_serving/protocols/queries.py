@@ -29,6 +29,17 @@ class Queries:
     def is_ready(self) -> bool:
         return self.catalog.is_ready and self.catalog.has_begun.is_set() and not self.is_draining
 
+    def check_ready(self) -> None:
+        """Raises unless the server is ready, with the reason."""
+        if self.is_draining:
+            raise StatusError(Code.UNAVAILABLE, "The server is stopping.")
+        if not self.is_ready:
+            reasons = (
+                f" Model {name!r}: {why}" for name, why in self.catalog.unavailable().items()
+            )
+            message = "No model has a checked version serving yet." + "".join(reasons)
+            raise StatusError(Code.UNAVAILABLE, message)
+
     async def reload(self, models: list[ModelConfig]) -> None:
         await self.manager.call(ManagerApi.reload, models)
 

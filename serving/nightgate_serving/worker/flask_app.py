@@ -9,7 +9,7 @@ import msgspec
 from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException
 
-from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_core.errors import StatusError, invalid
 from nightgate_serving.dashboard.page import add_dashboard
 from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.protocols.tf_serving.openapi import describe_api
@@ -52,13 +52,8 @@ def create_app(queries: Queries, loop: asyncio.AbstractEventLoop) -> Flask:
 
     @app.route("/readyz", **_PROBE)
     def readyz() -> Response:
+        queries.check_ready()
         unavailable = queries.catalog.unavailable()
-        if not queries.is_ready:
-            reasons = " ".join(f"Model {name!r}: {why}" for name, why in unavailable.items())
-            message = f"No model has a checked version serving yet. {reasons}".strip()
-            raise StatusError(
-                Code.UNAVAILABLE, "The server is stopping." if queries.is_draining else message
-            )
         return _json({"status": "ready"} | ({"unavailable": unavailable} if unavailable else {}))
 
     @app.get("/metrics")

@@ -15,11 +15,12 @@ from nightgate_serving.http.site import Site
 from nightgate_serving.http.wsgi import WsgiBridge
 from nightgate_serving.inference.buffers import give_back_memory
 from nightgate_serving.protocols.open_inference import http_routes as open_inference
+from nightgate_serving.protocols.platforms import http_routes as platforms
 from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.protocols.tf_serving import http_routes as tf_serving
 from nightgate_serving.worker.flask_app import create_app
 
-_PROTOCOLS = (tf_serving.add_routes, open_inference.add_routes)
+_PROTOCOLS = (platforms.add_routes, tf_serving.add_routes, open_inference.add_routes)
 _PAGE_THREADS = 8
 _ACCEPT_SECONDS = 0.01  # An idle worker takes some hundreds of connections in this time.
 _MAX_ACCEPTED_AT_ONCE = 256

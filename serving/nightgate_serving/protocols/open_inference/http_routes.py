@@ -38,7 +38,9 @@ def add_routes(routes: RouteTable, queries: Queries) -> None:
         def bind(parameters: Parameters) -> Handler:
             return Handler(lambda call, *_: call.answer(answer(parameters)))
 
-        routes.add(Route(_GET % path, api, bind, not is_probe, not is_probe))
+        routes.add(
+            Route(_GET % path, api, bind, needs_token=not is_probe, needs_models=not is_probe)
+        )
 
     def about_model(describe: Callable[[Catalog, str, str], object], path: Parameters) -> bytes:
         return encode(describe(catalog, path["model"], path.get("version", "")))

@@ -23,18 +23,21 @@ _KINDS = {
 _TOO_DEEP = f"The JSON is nested too deeply. A tensor has at most {MAX_RANK} dimensions."
 
 
-def parse_object(body: bytes) -> dict[str, Any]:
+def parse_json(body: bytes) -> Any:
     body = body.removeprefix(b"\xef\xbb\xbf")  # Windows editors start a file with this mark.
     try:
         try:
-            parsed = msgspec.json.decode(body)
+            return msgspec.json.decode(body)
         except msgspec.DecodeError:  # Only the standard library reads NaN and Infinity.
-            parsed = json.loads(body.decode())
+            return json.loads(body.decode())
     except RecursionError as error:
         raise invalid(_TOO_DEEP) from error
     except ValueError as error:
         raise invalid(f"The body is not valid JSON: {error}.") from error
-    if not isinstance(parsed, dict):
+
+
+def parse_object(body: bytes) -> dict[str, Any]:
+    if not isinstance(parsed := parse_json(body), dict):
         raise invalid(f"The body must be a JSON object, and is {kind_of(parsed)}.")
     return parsed
 

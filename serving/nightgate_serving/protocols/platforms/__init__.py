@@ -1,0 +1,1 @@
+"""The routes that SageMaker, Vertex AI and MLflow expect of a container with one model."""
