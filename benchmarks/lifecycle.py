@@ -2,6 +2,7 @@
 
 import argparse
 import http.client
+import os
 import shutil
 import tempfile
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.serving.contenders import nightgate
+from benchmarks.serving.dialects import Json, Predict
 from benchmarks.serving.report import print_table
 from benchmarks.serving.subjects import Subject
 from benchmarks.timing import NIGHTGATE, measure
@@ -47,15 +49,18 @@ def main():
 
 
 def server_for(base, *flags):
-    server = nightgate(base, "--workers=1", *flags)
-    server.pinning = ()
-    return server
+    return nightgate(base, "--workers=1", *flags, cores=tuple(os.sched_getaffinity(0)))
+
+
+def wait_for_an_answer(server, columns):
+    for dialect in (Json(), Predict()):
+        server.wait_for_an_answer(dialect, *dialect.encode([columns]))
 
 
 def start(subject):
     server, columns, started = server_for(subject.base), subject.columns(1, 0), time.perf_counter()
     with server:
-        server.wait_for_an_answer(columns)
+        wait_for_an_answer(server, columns)
         return time.perf_counter() - started, server.megabytes()
 
 
@@ -67,7 +72,7 @@ def latencies(subject):
             shutil.copytree(subject.base / "1", Path(folder, f".{version}"))
         Path(folder, ".1").rename(Path(folder, "1"))
         with server_for(folder, "--file_system_poll_wait_seconds=0.1") as server:
-            server.wait_for_an_answer(subject.columns(1, 0))
+            wait_for_an_answer(server, subject.columns(1, 0))
             calls = paced_calls(server, subject)
             for version in range(2, _SWAPS + 2):
                 steady += [next(calls)[0] for _ in range(_REQUESTS_A_SECOND)]
@@ -81,12 +86,12 @@ def latencies(subject):
 
 
 def paced_calls(server, subject):
-    bodies = [server.dialect.json(subject.columns(1, seed), "rows") for seed in range(10_000)]
+    bodies = [Json().body(subject.columns(1, seed)) for seed in range(10_000)]
     connection = http.client.HTTPConnection(server.http_url.removeprefix("http://"))
     while True:
         for body in bodies:
             started = time.perf_counter()
-            connection.request("POST", server.dialect.http_path, body)
+            connection.request("POST", Json.path, body)
             response = connection.getresponse()
             response.read()
             seconds = time.perf_counter() - started

@@ -1,4 +1,4 @@
-"""Times the server beside Mosec, MLServer, PyTriton and Flask. Needs Linux, wrk and h2load."""
+"""Times the server beside Mosec, MLServer and PyTriton. Needs Linux, two cores and wrk."""
 
 import argparse
 import json
@@ -8,42 +8,61 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.serving import report, throughput
-from benchmarks.serving.contenders import install_peers
+from benchmarks.serving import report, workloads
+from benchmarks.serving.contenders import LOAD_CORE, contenders, install_peers
 from benchmarks.serving.subjects import Subject
+from benchmarks.serving.throughput import Bench
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.serving", description=__doc__)
-    parser.add_argument("--cases", type=re.compile, default="", help="such as table/grpc/1/")
-    parser.add_argument("--servers", type=re.compile, default="", help="such as nightgate|Mosec")
-    parser.add_argument("--seed", type=int, default=0, help="of shapes, sizes and rows")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=int, default=2, help="of each run")
-    parser.add_argument("--work", type=Path, default=".bench", help="keeps peers and models")
-    parser.add_argument("--chart", type=Path)
+    add = parser.add_argument
+    add("--cases", type=re.compile, default="", help="such as table/grpc/1/ or checks/")
+    add("--servers", type=re.compile, default="", help="such as nightgate|Mosec")
+    add("--all", action="store_true", help="adds 10,000 rows, JSON columns and Flask")
+    add("--earlier", type=Path, help="an earlier release's `nightgate`, to set Arrow against")
+    add("--seed", type=int, default=0, help="of shapes, sizes and rows")
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=int, default=1, help="of each run")
+    add("--check-seconds", type=int, default=4, help="of each run that times the checks")
+    add("--work", type=Path, default=".bench", help="keeps peers and models")
+    add("--chart", type=Path)
     options = parser.parse_args()
     options.work = options.work.absolute()
-    if missing := [tool for tool in ("wrk", "h2load", "ip", "unshare") if not shutil.which(tool)]:
-        sys.exit(f"Install {' and '.join(missing)}. Debian has h2load in nghttp2-client.")
+    if missing := [tool for tool in ("wrk", "ip", "unshare") if not shutil.which(tool)]:
+        sys.exit(f"Install {' and '.join(missing)}.")
     install_peers(options.work)
     leave_the_network()
 
-    records, memory = [], {}
-    for name in ("dense", "table", "large"):
-        subject = Subject(name, options.work / f"{name}-{options.seed}", options.seed)
-        if any(
-            options.cases.search(f"{name}/{c}") for c in throughput.cases(subject, options.seed)
-        ):
-            runs, memory[name] = throughput.measure(subject, options)
-            records += runs
-            (options.work / "runs.json").write_text(json.dumps(records))
-    report.print_tables(records)
-    servers = dict.fromkeys(server for sizes in memory.values() for server in sizes)
-    rows = [[server, *(f"{sizes[server]:.0f}" for sizes in memory.values())] for server in servers]
-    report.print_table(["Memory (MB)", *memory], rows)
+    comparisons, costs, memory = [], [], {}
+    try:
+        for name in ("dense", "table", "large"):
+            measure(name, options, comparisons, costs, memory)
+    finally:  # After a failure, what was measured before it is still worth having.
+        (options.work / "runs.json").write_text(json.dumps(comparisons))
+        report.print_rates(comparisons)
+        report.print_costs(costs)
+        rows = [[server, f"{min(mb):.0f} to {max(mb):.0f}"] for server, mb in memory.items()]
+        report.print_table(["Server", "Private memory after the runs (MB)"], rows)
     if options.chart:
-        report.draw_chart(records, options.chart)
+        report.draw_chart(comparisons, options.chart)
+
+
+def measure(name, options, comparisons, costs, memory):
+    """Adds one model's figures to the last three arguments."""
+    subject = Subject(name, options.work / f"{name}-{options.seed}", options.seed)
+    servers, cores = contenders(subject, options.work, options.earlier), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {LOAD_CORE})
+    with Bench(subject, servers, options) as bench:
+        for workload in workloads.against_peers(subject, everything=options.all):
+            if options.cases.search(f"peers/{name}/{workload}"):
+                comparisons += report.compared(name, workload, bench.by_turns(workload))
+        for server, contender in bench.running.items() if name != "large" else ():
+            memory.setdefault(server, []).append(sum(contender.megabytes()))
+        for workload in workloads.against_no_checks(subject):
+            if options.cases.search(f"checks/{name}/{workload}"):
+                costs.append((name, workload, bench.side_by_side(workload)))
+    os.sched_setaffinity(0, cores)
 
 
 def leave_the_network():

@@ -1,4 +1,4 @@
-"""Installs, starts and calls nightgate and its peers. Each server has the same one core."""
+"""Installs, starts and calls nightgate and its peers. The servers share one core."""
 
 import contextlib
 import os
@@ -15,29 +15,27 @@ from pathlib import Path
 
 import grpc
 
-from benchmarks.serving.dialects import OpenInference, TensorFlowServing
+from benchmarks.serving import workloads as named
 from benchmarks.timing import NIGHTGATE
 from tests.support.server import free_ports
 
-ON_SERVER_CORE = ("taskset", "-c", "0")
+SERVER_CORE, LOAD_CORE = 0, 1
 HERE = Path(__file__).parent
 PEERS = {
-    "mosec": ["mosec==0.9.8", "numpy==2.4.6", "orjson==3.13.0"],
+    "mosec": ["mosec==0.9.8", "numpy==2.4.6", "orjson==3.13.0", "lightgbm==4.7.0"],
     "mlserver": ["mlserver==1.7.1"],
-    "pytriton": ["nvidia-pytriton==0.7.0"],
+    "pytriton": ["nvidia-pytriton==0.7.0", "tritonclient==2.76.0"],
 }
-OURS, UNCHECKED, EMPTY, FLASK = "nightgate", "nightgate, no checks", "empty grpcio", "Flask"
-BARE = "bare runtime"
-NOT_PEERS = (OURS, UNCHECKED, EMPTY, BARE)
 
 
 def install_peers(folder):
     for name, packages in PEERS.items():
-        if not (done := folder / name / "installed").exists():
+        done, wanted = folder / name / "installed", " ".join(packages)
+        if not done.exists() or done.read_text() != wanted:
             print(f"Installing {name}.", file=sys.stderr)
             subprocess.run([sys.executable, "-m", "venv", folder / name], check=True)
             subprocess.run([folder / name / "bin/pip", "install", "-q", *packages], check=True)
-            done.touch()
+            done.write_text(wanted)
 
 
 def private_megabytes(pid):
@@ -50,11 +48,10 @@ def private_megabytes(pid):
 class Contender:
     name: str
     command: list  # {http} and {grpc} stand for its ports.
-    dialect: object
-    protocols: tuple = ("http", "grpc")
-    min_clients: int = 1  # Waiting for a batch to fill cannot help fewer.
     environment: dict = field(default_factory=dict)
-    pinning: tuple = ON_SERVER_CORE
+    http_path: str | None = None  # If it is not the dialect's own.
+    has_own_model: bool = False
+    cores: tuple = (SERVER_CORE,)
 
     def __enter__(self):
         http_port, grpc_port = free_ports(2)
@@ -63,10 +60,10 @@ class Contender:
         words = [str(word).format(http=http_port, grpc=grpc_port) for word in self.command]
         self._scratch = tempfile.TemporaryDirectory()
         self._log = Path(self._scratch.name, "log")
-        scratch = dict.fromkeys(("TMPDIR", "PYTRITON_HOME"), self._scratch.name)
+        scratch = dict.fromkeys(("TMPDIR", "PYTRITON_HOME", "XDG_STATE_HOME"), self._scratch.name)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*self.pinning, *words],
+                ["taskset", "-c", ",".join(map(str, self.cores)), *words],
                 stdout=log,
                 stderr=log,
                 cwd=self._scratch.name,
@@ -82,26 +79,25 @@ class Contender:
         self.process.wait()
         self._scratch.cleanup()
 
-    def post(self, body):
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(self.http_url + self.dialect.http_path, body, headers)
-        with urllib.request.urlopen(request) as response:
-            return response.read()
+    def url(self, dialect):
+        return self.http_url + (self.http_path or dialect.path)
 
-    def call(self, message):
+    def call(self, dialect, request):
+        """The headers and the body of the answer."""
+        if dialect.protocol == "http":
+            headers, body = request
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with opener.open(urllib.request.Request(self.url(dialect), body, headers)) as response:
+                return response.headers, response.read()
         options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(self.grpc_address, options) as channel:
-            return channel.unary_unary(self.dialect.grpc_path)(message)
+            return {}, channel.unary_unary(dialect.path)(request)
 
-    def wait_for_an_answer(self, columns, seconds=180):
+    def wait_for_an_answer(self, dialect, request, seconds=120):
         deadline = time.monotonic() + seconds
         while True:
             try:
-                if "http" in self.protocols:
-                    self.post(self.dialect.json(columns, "rows"))
-                if "grpc" in self.protocols:
-                    self.call(self.dialect.message(columns))
-                return
+                return self.call(dialect, request)
             except (OSError, grpc.RpcError) as error:
                 if self.process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"{self.name}: {self._log.read_text()[-3000:]}") from error
@@ -109,6 +105,12 @@ class Contender:
 
     def megabytes(self):
         return list(map(private_megabytes, self._pids()))
+
+    def cpu_seconds(self):
+        """Of all its processes."""
+        stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2] for pid in self._pids())
+        ticks = sum(int(field) for stat in stats for field in stat.split()[11:13])
+        return ticks / os.sysconf("SC_CLK_TCK")
 
     def _pids(self):
         pids = [self.process.pid]
@@ -119,18 +121,15 @@ class Contender:
         return pids
 
 
-def nightgate(base, *flags, name=OURS, launcher=(NIGHTGATE,)):
+def nightgate(base, *flags, name=named.OURS, launcher=(NIGHTGATE,), **settings):
     ports = ["--port={grpc}", "--rest_api_port={http}"]
-    command = [*launcher, "serve", base, "--model_name=m", *ports, *flags]
-    dialect = TensorFlowServing("/v1/models/m:predict")
-    return Contender(name, command, dialect, ("http", "grpc", "stream"))
+    return Contender(name, [*launcher, "serve", base, "--model_name=m", *ports, *flags], **settings)
 
 
-def contenders(subject, peers):
+def contenders(subject, peers, earlier_release=None):
     # Our own exports are merged by default. For other models, TensorFlow Serving's flag allows it.
     flags = () if subject.is_table else ("--enable_batching",)
     unmetered = (sys.executable, HERE / "unmetered.py")
-    plain, v2 = TensorFlowServing("/inference"), OpenInference(peers / "mlserver/bin/python")
     environment = {
         "BENCHMARK_MODEL": subject.description(),
         "PYTHONPATH": str(HERE / "peers"),
@@ -139,24 +138,34 @@ def contenders(subject, peers):
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),  # Triton embeds libpython.
     }
 
-    def peer(name, kind, words, dialect, protocols=("http", "grpc"), batch=1):
+    def peer(name, kind, words, runtime="fastest_call", **settings):
+        """Without batching, and with it."""
         command = [peers / kind / "bin/python", HERE / f"peers/with_{kind}.py", *words]
-        given = environment | {"BENCHMARK_BATCH": str(batch)}
-        return Contender(name, command, dialect, protocols, 8 if batch > 1 else 1, given)
+        for suffix, batch in (("", "1"), (named.BATCHED, "32")):
+            given = environment | {"BENCHMARK_BATCH": batch, "BENCHMARK_RUNTIME": runtime}
+            yield Contender(name + suffix, command, given, **settings)
 
     ports = ["{http}", "{grpc}"]
     mosec = ["--address=127.0.0.1", "--port={http}", "--log-level=error", "--timeout=60000"]
     gunicorn = [sys.executable, "-m", "gunicorn", "--timeout=180", "--no-control-socket"]
     flask = [*gunicorn, "-b127.0.0.1:{http}", "with_flask:app"]
-    empty = [sys.executable, HERE / "empty_grpc.py", "{grpc}"]
-    return [
+    found = [
         nightgate(subject.base, *flags),
-        nightgate(subject.base, *flags, "--sanity=off", name=UNCHECKED, launcher=unmetered),
-        peer("Mosec", "mosec", mosec, plain, ("http",)),
-        peer("Mosec, batches of 32", "mosec", mosec, plain, ("http",), batch=32),
-        peer("MLServer", "mlserver", ports, v2),
-        peer("MLServer, batches of 32", "mlserver", ports, v2, batch=32),
-        peer("PyTriton", "pytriton", ports, v2),
-        Contender(FLASK, flask, plain, ("http",), environment=environment),
-        Contender(EMPTY, empty, plain, ("grpc",), min_clients=64),
+        nightgate(subject.base, *flags, "--sanity=off", name=named.UNCHECKED, launcher=unmetered),
+        nightgate(subject.base, *flags, name=named.TWO_CORES, cores=(SERVER_CORE, LOAD_CORE)),
+        *peer(named.MOSEC, "mosec", mosec, http_path="/inference"),
+        *peer(named.MLSERVER, "mlserver", ports),
+        next(peer(named.PYTRITON, "pytriton", ports)),  # Triton batches with no wait.
+        Contender(named.FLASK, flask, environment, "/inference"),
     ]
+    if subject.is_table:
+        train = [peers / "mosec/bin/python", HERE / "peers/trees.py"]
+        subprocess.run(train, check=True, env=os.environ | environment)
+        found += peer(
+            named.TREES, "mosec", mosec, "trees", http_path="/inference", has_own_model=True
+        )
+    if earlier_release:
+        base, launcher = subject.made_by(earlier_release), (earlier_release,)
+        own = {"has_own_model": subject.is_table}
+        found.append(nightgate(base, *flags, name=named.EARLIER, launcher=launcher, **own))
+    return found

@@ -1,101 +1,138 @@
-"""The same rows, as each server wants them, and the scores in each server's answer."""
+"""The ways to send the same rows, and to find the scores in an answer.
 
-import functools
+`encode` takes a list of requests, each a dict of columns. Over HTTP it gives pairs of headers and
+body, and over gRPC it gives messages.
+"""
+
 import json
-import struct
+import pickle
 import subprocess
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from google.protobuf import descriptor_pool, message_factory
+import pyarrow as pa
 
 from nightgate_core.data.tensors import fill_proto, from_proto
-from nightgate_proto import inference_pb2
+from nightgate_proto import inference_pb2, open_inference_pb2
+
+_SCORES = ("probabilities", "y")  # The output of the table model, and that of the others.
+_TRITONCLIENT = Path(__file__).parent / "peers/tritonclient_bodies.py"
+_MAX_TRITONCLIENT_REQUESTS = 10_000  # It takes a fifth of a millisecond to make each.
 
 
-class TensorFlowServing:
-    grpc_path = "/tensorflow.serving.PredictionService/Predict"
-    stream_path = "/nightgate.Gate/PredictStream"
+@dataclass(frozen=True)
+class Json:
+    """TensorFlow Serving's JSON, which Mosec and Flask are given too."""
 
-    def __init__(self, http_path):
-        self.http_path = http_path
+    by_row: bool = True
+    protocol, path = "http", "/v1/models/m:predict"
 
-    def json(self, columns, layout):
+    def encode(self, requests):
+        return [({"Content-Type": "application/json"}, self.body(each)) for each in requests]
+
+    def body(self, columns):
         lists = {name: values.tolist() for name, values in columns.items()}
-        if layout == "columns":
+        if not self.by_row:
             return json.dumps({"inputs": lists.get("x", lists)}).encode()
         rows = lists.get("x") or [
             dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)
         ]
         return json.dumps({"instances": rows}).encode()
 
-    def json_scores(self, body):
+    def scores(self, headers, body):
         (answer,) = json.loads(body).values()
         if isinstance(answer, dict):
             return answer["probabilities"]
         return [row["probabilities"] if isinstance(row, dict) else row for row in answer]
 
-    def message(self, columns):
+
+@dataclass(frozen=True)
+class Arrow:
+    """A table of float64 and strings, as a data frame holds them."""
+
+    protocol, path = "http", Json.path
+
+    def encode(self, requests):
+        headers = {"Content-Type": "application/vnd.apache.arrow.stream"}
+        return [(headers, self._body(columns)) for columns in requests]
+
+    def scores(self, headers, body):
+        table = pa.ipc.open_stream(body).read_all()
+        return next(table[name].to_pylist() for name in _SCORES if name in table.column_names)
+
+    def _body(self, columns):
+        table = pa.table(
+            {
+                name: pa.FixedSizeListArray.from_arrays(a.ravel(), a.shape[1]) if a.ndim > 1 else a
+                for name, a in columns.items()
+            }
+        )
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+            writer.write_table(table)
+        return sink.getvalue().to_pybytes()
+
+
+@dataclass(frozen=True)
+class Predict:
+    """TensorFlow Serving's gRPC call."""
+
+    protocol, path = "grpc", "/tensorflow.serving.PredictionService/Predict"
+    stream_path = "/nightgate.Gate/PredictStream"
+
+    def encode(self, requests):
+        return list(map(self._message, requests))
+
+    def scores(self, headers, content):
+        outputs = inference_pb2.PredictResponse.FromString(content).outputs
+        return next(from_proto(outputs[name]) for name in _SCORES if name in outputs)
+
+    def _message(self, columns):
         request = inference_pb2.PredictRequest(model_spec={"name": "m"})
         for name, values in columns.items():
             array = values if values.dtype.hasobject else values.astype(np.float32)
             fill_proto(request.inputs[name], array, as_content=True)
         return request.SerializeToString()
 
-    def message_scores(self, content):
-        outputs = inference_pb2.PredictResponse.FromString(content).outputs
-        return from_proto(outputs["y" if "y" in outputs else "probabilities"])
 
-
+@dataclass(frozen=True)
 class OpenInference:
-    """The protocol of MLServer and Triton. It has only flat tensors, whichever layout is asked."""
+    """The Open Inference Protocol, as `tritonclient` writes it. `python` has that installed."""
 
-    http_path = "/v2/models/m/infer"
-    grpc_path = "/inference.GRPCInferenceService/ModelInfer"
+    form: str  # "binary", which is its default over HTTP, "json" or "grpc".
+    python: Path
 
-    def __init__(self, mlserver_python):
-        self._python = mlserver_python
+    @property
+    def protocol(self):
+        return "grpc" if self.form == "grpc" else "http"
 
-    def json(self, columns, layout):
-        inputs = [self._heading(k, v) | {"data": v.ravel().tolist()} for k, v in columns.items()]
-        return json.dumps({"inputs": inputs}).encode()
+    @property
+    def path(self):
+        is_grpc = self.form == "grpc"
+        return "/inference.GRPCInferenceService/ModelInfer" if is_grpc else "/v2/models/m/infer"
 
-    def json_scores(self, body):
-        outputs = json.loads(body)["outputs"]
-        return next(output["data"] for output in outputs if output["name"] == "probabilities")
+    def encode(self, requests):
+        lists = [
+            {name: values.reshape(len(values), -1).tolist() for name, values in columns.items()}
+            for columns in requests[:_MAX_TRITONCLIENT_REQUESTS]
+        ]
+        command = [self.python, _TRITONCLIENT, self.form]
+        done = subprocess.run(
+            command, input=pickle.dumps(lists), check=True, stdout=subprocess.PIPE
+        )
+        return pickle.loads(done.stdout)
 
-    def message(self, columns):
-        request = self._class("ModelInferRequest")(model_name="m")
-        for name, values in columns.items():
-            request.inputs.add(**self._heading(name, values))
-            request.raw_input_contents.append(
-                b"".join(struct.pack("<I", len(text)) + text.encode() for text in values)
-                if values.dtype.hasobject
-                else values.astype(np.float32).tobytes()
-            )
-        return request.SerializeToString()
-
-    def message_scores(self, content):
-        response = self._class("ModelInferResponse").FromString(content)
-        at = [output.name for output in response.outputs].index("probabilities")
-        return np.frombuffer(response.raw_output_contents[at], np.float32)
-
-    def _heading(self, name, values):
-        shape = [len(values), values.size // len(values)]
-        return {
-            "name": name,
-            "shape": shape,
-            "datatype": "BYTES" if values.dtype == "O" else "FP32",
-        }
-
-    def _class(self, name):
-        found = _open_inference_messages(self._python).FindMessageTypeByName(f"inference.{name}")
-        return message_factory.GetMessageClass(found)
-
-
-@functools.cache
-def _open_inference_messages(python):
-    script = "from mlserver.grpc.dataplane_pb2 import DESCRIPTOR as d; print(d.serialized_pb.hex())"
-    printed = subprocess.run([python, "-c", script], check=True, capture_output=True, text=True)
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(bytes.fromhex(printed.stdout))
-    return pool
+    def scores(self, headers, body):
+        if self.form == "grpc":
+            response = open_inference_pb2.ModelInferResponse.FromString(body)
+            at = next(n for n, output in enumerate(response.outputs) if output.name in _SCORES)
+            if not response.raw_output_contents:
+                return response.outputs[at].contents.fp32_contents[:]
+            return np.frombuffer(response.raw_output_contents[at], np.float32)
+        start = int(headers.get("Inference-Header-Content-Length", len(body)))
+        for output in json.loads(body[:start])["outputs"]:
+            end = start + (output.get("parameters") or {}).get("binary_data_size", 0)
+            if output["name"] in _SCORES:
+                return output.get("data") or np.frombuffer(body[start:end], np.float32)
+            start = end
+        raise KeyError(_SCORES)

@@ -3,8 +3,10 @@
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +38,7 @@ class Subject:
             self._train() if self.is_table else self._export()
         self._model = Model(self.base / "1")
 
-    def columns(self, rows, seed):
+    def columns(self, rows, seed, *, has_ids=False):
         random = np.random.default_rng(seed)
         if not self.is_table:
             return {"x": random.normal(size=(rows, self._width)).round(4)}
@@ -45,9 +47,22 @@ class Subject:
             np.array([f"level {code}-{at}" for code in random.integers(size, size=rows)], object)
             for at, size in enumerate(self._levels)
         ]
-        return {f"number_{at}": values for at, values in enumerate(numbers)} | {
-            f"text_{at}": values for at, values in enumerate(texts)
-        }
+        columns = {f"number_{at}": values for at, values in enumerate(numbers)}
+        columns |= {f"text_{at}": values for at, values in enumerate(texts)}
+        if has_ids:
+            ids = [str(uuid.UUID(bytes=random.bytes(16))) for _ in range(rows)]
+            columns["id"] = np.array(ids, object)
+        return columns
+
+    def made_by(self, release):
+        """A directory in which another release serves this model, trained by it if it is ours."""
+        base = self.base.with_name(f"{self.base.name}-earlier")
+        if not (base / "1").exists():
+            if self.is_table:
+                self._run_trainer(release, base, "--ignore=id")
+            else:
+                shutil.copytree(self.base / "1", base / "1")
+        return base
 
     def expected(self, columns):
         inputs = {k: v if v.dtype.hasobject else v.astype(np.float32) for k, v in columns.items()}
@@ -71,11 +86,13 @@ class Subject:
                 "numbers": numbers,
                 "texts": texts,
                 "classes": classes,
+                "table": str(self.base.with_suffix(".csv")),
             }
         )
 
     def _train(self):
-        columns, random = self.columns(_TRAINING_ROWS, self.seed), np.random.default_rng(self.seed)
+        columns = self.columns(_TRAINING_ROWS, self.seed, has_ids=True)
+        random = np.random.default_rng(self.seed)
         first, second = (columns[f"number_{at}"] / self._scales[at] for at in range(2))
         logits = np.sin(2 * first) + first * second
         for name in ("text_0", "text_1", "text_2"):
@@ -84,8 +101,11 @@ class Subject:
         columns["label"] = np.where(random.logistic(logits) > 0, "yes", "no")
         file = self.base.with_suffix(".csv")
         pl.DataFrame({name: values.tolist() for name, values in columns.items()}).write_csv(file)
-        command = [NIGHTGATE, "train", file, "--label", "label", "--export", self.base]
-        subprocess.run(command, check=True, capture_output=True)
+        self._run_trainer(NIGHTGATE, self.base, "--id-column=id")
+
+    def _run_trainer(self, release, base, *flags):
+        command = [release, "train", self.base.with_suffix(".csv"), "--label=label", *flags]
+        subprocess.run([*command, "--export", base], check=True, capture_output=True)
 
     def _export(self):
         hidden = (1024, 1024, 1024) if self.name == "large" else (128, 64)

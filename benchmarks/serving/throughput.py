@@ -1,135 +1,155 @@
-"""Runs nightgate and its peers by turns on the same core, and checks their answers."""
+"""Checks each server's answers, and then times the servers by turns on the same core."""
 
 import contextlib
 import functools
+import multiprocessing
 import os
 import sys
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 import numpy as np
 
-from benchmarks.serving import drivers
-from benchmarks.serving.contenders import BARE, EMPTY, NOT_PEERS, contenders
-from nightgate_core.runtime.model import Model
+from benchmarks.serving import dialects, drivers, grpc_load
+from benchmarks.serving.workloads import OURS
 
 _DISTINCT_ROWS = 60_000  # More than the sanity checks remember, so each one costs them work.
-_STREAMED_MESSAGES = 8000
+_PROBE_ROWS = 200
+_MIN_CORRELATION = 0.7  # Of LightGBM's scores with ours. Both learned the same table.
 _QUALIFYING_ROUNDS, _NEAR = 2, 0.6
-_SETTLE_SECONDS = 0.15  # For a server to finish its queue before the next one is timed.
+_STREAMS = 2
+# For a server to finish its work before the next is timed. Our checks collect twice a second.
+_SETTLE_SECONDS, _OUR_SETTLE_SECONDS = 0.1, 0.6
+_WARM_UP_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Case:
-    interface: str  # rows and columns (both HTTP), grpc or stream.
-    rows: int
-    clients: int
+class Bench:
+    """The running servers of one model. A server starts when a workload first needs it."""
 
-    @property
-    def protocol(self):
-        return "http" if self.interface in ("rows", "columns") else self.interface
+    def __init__(self, subject, contenders, options):
+        self.subject, self.running = subject, {}
+        self._contenders, self._options = {c.name: c for c in contenders}, options
+        self._stack = contextlib.ExitStack()
+        triton = options.work / "pytriton/bin/python"
+        self._dialects = {
+            "rows": dialects.Json(),
+            "columns": dialects.Json(by_row=False),
+            "Arrow": dialects.Arrow(),
+            "Predict": dialects.Predict(),
+            "stream": dialects.Predict(),
+            "OIP binary": dialects.OpenInference("binary", triton),
+            "OIP JSON": dialects.OpenInference("json", triton),
+            "OIP gRPC": dialects.OpenInference("grpc", triton),
+        }
+        self._encoded = functools.cache(self._encode)
 
-    def __str__(self):
-        return f"{self.interface}/{self.rows}/{self.clients}"
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def by_turns(self, workload):
+        """A record of each run. The order is reversed in every other round."""
+        runs, records = self._runs(workload), []
+        for round_ in range(self._options.rounds):
+            if round_ == _QUALIFYING_ROUNDS:
+                runs = {entry: runs[entry] for entry in _contenders_left(workload, records)}
+            for entry, run in list(runs.items())[:: -1 if round_ % 2 else 1]:
+                result = run(self._options.seconds * (2 if workload.rows > 1000 else 1))
+                time.sleep(_OUR_SETTLE_SECONDS if entry[0].startswith(OURS) else _SETTLE_SECONDS)
+                records.append({"entry": entry, "round": round_} | asdict(result))
+                self._say(workload, entry, f"{result.rate:,.0f} a second")
+        return records
+
+    def side_by_side(self, workload):
+        """Each entry's CPU seconds for a request, with all of them under load at once.
+
+        They share the core, so they meet the same changes in the machine's speed. That shows a
+        difference of a few percent, which turns would hide.
+        """
+        runs, costs = self._runs(workload), {}
+        _at_once(runs.values(), min(_WARM_UP_SECONDS, self._options.check_seconds))
+        before = {entry: self.running[entry[0]].cpu_seconds() for entry in runs}
+        counts = _at_once(runs.values(), self._options.check_seconds)
+        for entry, count in zip(runs, counts, strict=True):
+            costs[entry] = (self.running[entry[0]].cpu_seconds() - before[entry]) / count
+            self._say(workload, entry, f"{costs[entry] * 1e6:,.1f} microseconds")
+        return costs
+
+    def _say(self, workload, entry, figure):
+        print(f"{self.subject.name}/{workload} {', '.join(entry)}: {figure}", file=sys.stderr)
+
+    def _runs(self, workload):
+        wanted = self._options.servers.search
+        entries = [e for e in workload.entries if e[0] in self._contenders and wanted(", ".join(e))]
+        for name in {name for name, _ in entries} - self.running.keys():
+            self.running[name] = self._stack.enter_context(self._contenders[name])
+        return {entry: self._checked_run(workload, *entry) for entry in entries}
+
+    def _checked_run(self, workload, name, dialect_name):
+        contender, dialect = self.running[name], self._dialects[dialect_name]
+        first, probe, load = self._encoded(dialect, workload.rows, workload.has_ids)
+        found = np.ravel(dialect.scores(*contender.wait_for_an_answer(dialect, probe)))
+        expected = self.subject.expected(first).ravel()
+        if contender.has_own_model:
+            if np.corrcoef(found, expected)[0, 1] < _MIN_CORRELATION:
+                raise RuntimeError(f"{name} gives scores that are unlike ours.")
+        else:
+            np.testing.assert_allclose(found, expected, 1e-4, 1e-5, err_msg=name)
+        if dialect.protocol == "http":
+            return functools.partial(
+                drivers.over_http, contender.url(dialect), load, workload.clients
+            )
+        address = contender.grpc_address
+        if dialect_name == "stream":
+            return functools.partial(
+                drivers.over_streams, address, dialect.stream_path, load, _STREAMS
+            )
+        callers = workload.clients, workload.calls_each
+        return functools.partial(drivers.over_grpc, address, dialect.path, load, *callers)
+
+    def _encode(self, dialect, rows, has_ids):
+        """The columns of a request to check, that request, and the requests to time."""
+        count = max(_DISTINCT_ROWS // rows, 2)
+        table = self.subject.columns(rows * count, self.subject.seed + 1, has_ids=has_ids)
+        spans = [
+            slice(max(rows, _PROBE_ROWS)),
+            *(slice(n * rows, (n + 1) * rows) for n in range(count)),
+        ]
+        requests = [{name: values[span] for name, values in table.items()} for span in spans]
+        probe, *load = dialect.encode(requests)
+        if dialect.protocol == "grpc":
+            return requests[0], probe, list(map(grpc_load.framed, load))
+        file = self._options.work / f"bodies-{os.getpid()}-{self._encoded.cache_info().misses}"
+        self._stack.callback(file.unlink)
+        return requests[0], probe, drivers.write_bodies(file, load)
 
 
-def cases(subject, seed):
-    hundreds = int(np.random.default_rng(seed).integers(200, 400))
-    if subject.name == "large":
-        return [Case(interface, hundreds, 8) for interface in ("rows", "grpc")]
-    sizes = [(1, 1), (1, 64), (hundreds, 8), (10_000, 2)]
-    return [
-        *(Case("rows", *size) for size in sizes),
-        *(Case("columns", *size) for size in sizes[1:]),
-        *(Case("grpc", *size) for size in sizes),
-        Case("stream", 1, 2),
-    ]
-
-
-def measure(subject, options):
-    """Gives a record of each run, and each server's memory after the last."""
-    chosen = [c for c in contenders(subject, options.work) if options.servers.search(c.name)]
-    records = []
-    with contextlib.ExitStack() as stack:
-        for contender in chosen:
-            stack.enter_context(contender).wait_for_an_answer(subject.columns(2, 0))
-        for case in cases(subject, options.seed):
-            if options.cases.search(f"{subject.name}/{case}"):
-                records += _run_case(subject, case, chosen, options)
-        memory = {contender.name: sum(contender.megabytes()) for contender in chosen}
-    return records, memory
-
-
-def _run_case(subject, case, contenders, options):
-    count = _STREAMED_MESSAGES if case.protocol == "stream" else max(_DISTINCT_ROWS // case.rows, 2)
-    table = subject.columns(case.rows * (1 if case.protocol == "grpc" else count), options.seed + 1)
-    requests = [
-        {name: values[start : start + case.rows] for name, values in table.items()}
-        for start in range(0, len(next(iter(table.values()))), case.rows)
-    ]
-    bodies = functools.cache(lambda dialect: [dialect.json(r, case.interface) for r in requests])
-    runs = {
-        contender.name: _checked_run(subject, case, contender, requests, bodies)
-        for contender in contenders
-        if case.protocol in contender.protocols and case.clients >= contender.min_clients
-    }
-    if subject.name == "large":
-        runs[BARE] = functools.partial(_bare_runtime, subject, requests[0])
-    records = []
-    for round_ in range(options.rounds):
-        if round_ == _QUALIFYING_ROUNDS:
-            for name in _far_behind(records):
-                del runs[name]
-        for name, run in list(runs.items())[:: -1 if round_ % 2 else 1]:
-            result = run(options.seconds * (2 if case.rows > 1000 else 1))
-            time.sleep(_SETTLE_SECONDS + result.p50_ms / 1000 if result.p50_ms > 0 else 1)
-            where = {"subject": subject.name, "server": name, "round": round_}
-            records.append(where | asdict(case) | asdict(result))
-            print(f"{subject.name}/{case} {name}: {result.rate:,.0f}", file=sys.stderr)
-    return records
-
-
-def _far_behind(records):
-    """Peers that never came near the best one, so that further rounds go to those that matter."""
-    rates = {}
+def _contenders_left(workload, records):
+    """Drops the rivals that never came near the best one in any comparison."""
+    rates, kept = {}, set()
     for record in records:
-        if (name := record["server"]) not in NOT_PEERS:
-            rates[name] = max(rates.get(name, 0), record["rate"])
-    return [name for name, rate in rates.items() if rate < _NEAR * max(rates.values())]
+        rates[record["entry"]] = max(rates.get(record["entry"], 0), record["rate"])
+    for comparison in workload.comparisons:
+        best = max(rates.get(rival, 0) for rival in comparison.rivals)
+        kept |= {
+            comparison.ours,
+            *(r for r in comparison.rivals if rates.get(r, 0) >= _NEAR * best),
+        }
+    return [entry for entry in rates if entry in kept]
 
 
-def _checked_run(subject, case, contender, requests, bodies):
-    dialect = contender.dialect
-    if case.protocol == "http":
-        scores = dialect.json_scores(contender.post(bodies(dialect)[0]))
-        url = contender.http_url + dialect.http_path
-        run = functools.partial(drivers.over_http, url, bodies(dialect), case.clients)
-    else:
-        messages = list(map(dialect.message, requests))
-        answer = contender.call(messages[0])
-        path = dialect.stream_path if case.protocol == "stream" else dialect.grpc_path
-        url = f"http://{contender.grpc_address}{path}"
-        run = functools.partial(drivers.over_grpc, url, messages, len(answer), case.clients)
-        if contender.name == EMPTY:
-            return run
-        scores = dialect.message_scores(answer)
-    expected = subject.expected(requests[0]).ravel()
-    np.testing.assert_allclose(np.ravel(scores), expected, 1e-4, 1e-5, err_msg=contender.name)
-    return run
-
-
-def _bare_runtime(subject, columns, seconds):
-    """The model alone, at the request's size or merged as the server may, whichever is quicker."""
-    run, cores = Model(subject.base / "1").signature().run, os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {0})
-    rates = []
-    for merged in (1, 3):
-        inputs = {"x": np.tile(columns["x"].astype(np.float32), (merged, 1))}
-        run(inputs)
-        calls, started = 0, time.perf_counter()
-        while (spent := time.perf_counter() - started) < seconds:
-            run(inputs)
-            calls += merged
-        rates.append(calls / spent)
-    os.sched_setaffinity(0, cores)
-    return drivers.Result(max(rates), np.nan, np.nan)
+def _at_once(runs, seconds):
+    """Each run's count. The gRPC load generator is Python, so each gets a process."""
+    context, started = multiprocessing.get_context("fork"), []
+    for run in runs:
+        reader, writer = context.Pipe(duplex=False)
+        process = context.Process(target=lambda run=run, to=writer: to.send(run(seconds).count))
+        process.start()
+        writer.close()
+        started.append((process, reader))
+    counts = [reader.recv() for _, reader in started]
+    for process, _ in started:
+        process.join()
+    return counts

@@ -1,9 +1,10 @@
-"""`nightgate`, with the latency histograms cut out. No flag does that, and their cost is wanted."""
+"""`nightgate` without its latency histograms or its record of answers, to show what they cost."""
 
 import sys
 
 from nightgate.cli import main
+from nightgate_serving.inference.answer_log import AnswerLog
 from nightgate_serving.telemetry.counters import LatencyHistogram
 
-LatencyHistogram.add = LatencyHistogram.add_all = lambda *_: None
+LatencyHistogram.add = LatencyHistogram.add_all = AnswerLog.of_version = lambda *_: None
 sys.exit(main())

@@ -14,6 +14,7 @@ import numpy as np
 
 SPEC = json.loads(os.environ["BENCHMARK_MODEL"])
 NUMBERS, TEXTS, CLASSES = SPEC["numbers"], SPEC["texts"], np.array(SPEC["classes"], object)
+SCORES = "probabilities" if TEXTS else "y"  # The name of the output.
 _FLOAT, _STRING = 1, 7
 
 

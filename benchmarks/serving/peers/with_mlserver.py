@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import uvloop
-from fastest_call import TEXTS, Model, likeliest
+from fastest_call import SCORES, TEXTS, Model, likeliest
 from mlserver import MLModel, MLServer, ModelSettings, Settings
 from mlserver.codecs import NumpyCodec, StringCodec
 from mlserver.types import InferenceResponse
@@ -19,7 +19,7 @@ class Runtime(MLModel):
 
     async def predict(self, payload):
         scores = self.model.on_columns({given.name: _array(given) for given in payload.inputs})
-        outputs = [NumpyCodec.encode_output("probabilities", scores)]
+        outputs = [NumpyCodec.encode_output(SCORES, scores)]
         if TEXTS:
             outputs.append(StringCodec.encode_output("class", likeliest(scores).tolist()))
         return InferenceResponse(model_name=self.name, outputs=outputs)

@@ -1,12 +1,13 @@
-"""Mosec, reading and writing TensorFlow Serving's JSON with orjson."""
+"""Mosec, reading and writing TensorFlow Serving's JSON with orjson, for either model."""
 
+import importlib
 import os
 from itertools import accumulate, chain, pairwise
 from operator import itemgetter
 
 import numpy as np
 import orjson
-from fastest_call import NUMBERS, TEXTS, Model, likeliest
+from fastest_call import NUMBERS, TEXTS, likeliest
 from mosec import Server, Worker
 
 BATCH = int(os.environ["BENCHMARK_BATCH"])
@@ -15,7 +16,7 @@ BATCH = int(os.environ["BENCHMARK_BATCH"])
 class Predict(Worker):
     def __init__(self):
         super().__init__()
-        self.model = Model()
+        self.model = importlib.import_module(os.environ["BENCHMARK_RUNTIME"]).Model()
 
     def deserialize(self, data):
         return orjson.loads(data)

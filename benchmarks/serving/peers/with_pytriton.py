@@ -3,7 +3,7 @@
 import sys
 
 import numpy as np
-from fastest_call import NUMBERS, TEXTS, Model, likeliest
+from fastest_call import NUMBERS, SCORES, TEXTS, Model, likeliest
 from pytriton.decorators import batch
 from pytriton.model_config import ModelConfig, Tensor
 from pytriton.triton import Triton, TritonConfig
@@ -15,12 +15,12 @@ model = Model()
 def predict(**columns):
     scores = model.on_columns(columns)
     named = {"class": likeliest(scores)[:, None].astype(bytes)} if TEXTS else {}
-    return {"probabilities": scores} | named
+    return {SCORES: scores} | named
 
 
 inputs = [Tensor(name=name, dtype=np.float32, shape=(-1,)) for name in NUMBERS]
 inputs += [Tensor(name=name, dtype=bytes, shape=(1,)) for name in TEXTS]
-outputs = [Tensor(name="probabilities", dtype=np.float32, shape=(-1,))]
+outputs = [Tensor(name=SCORES, dtype=np.float32, shape=(-1,))]
 outputs += [Tensor(name="class", dtype=bytes, shape=(1,))] if TEXTS else []
 config = TritonConfig(
     http_address="127.0.0.1",
