@@ -12,6 +12,7 @@ LENGTH = b"Content-Length: 20"
 FIELDS = (
     *("raw", "line", "method", "path", "query", "length", "content_type", "request_id"),
     *("reply_headers", "compression", "expects_continue", "keeps_alive", "refusal", "headers"),
+    "traceparent",
 )
 PROXIED = [
     b"Host: models.test:8501",
@@ -38,6 +39,7 @@ DOUBTFUL = [
     b"Connection: close",
     b"Proxy-Connection: close",
     b"Upgrade: h2c",
+    b"TraceParent: again",
     b"Expect: 100-continue",
     b"Authorization: Bearer wrong",
 ]

@@ -17,6 +17,8 @@ from nightgate_serving.config.before_fork import in_child_process
 from nightgate_serving.config.flags import IGNORED_SWITCHES, IGNORED_VALUES, given_settings
 from nightgate_serving.config.secrets import read_secrets
 from nightgate_serving.config.settings import Batching, Settings
+from nightgate_serving.config.traces import trace_exporter
+from nightgate_serving.config.unnumbered import stand_in_base
 from nightgate_serving.config.workers import default_workers
 
 
@@ -33,9 +35,15 @@ def settings_from(flags: Namespace) -> Settings:
         given["warmup_iterations"] = 0
     webhook = flags.webhook or os.environ.get("NIGHTGATE_WEBHOOK")
     monitoring = flags.monitoring_config_file
+    source = _model_source(flags)
+    folder = source.get("path") or source.get("model_base_path")
+    if folder and (base := stand_in_base(folder)):
+        source = {"model_base_path": base}
+        if flags.path:
+            given["model_name"] = flags.model_name or folder.name
     settings = Settings(
         **given,
-        **_model_source(flags),
+        **source,
         **_threads(flags),
         http_tls_files=_tls_files(flags),
         metrics_path=upstream_files.read_metrics_path(monitoring) if monitoring else None,
@@ -43,6 +51,7 @@ def settings_from(flags: Namespace) -> Settings:
         op_libraries=_op_libraries(flags),
         batching=_batching(flags),
         state_dir=flags.state_dir or default_state_dir(),
+        trace_exporter=trace_exporter()[0],
         webhook=check_url(webhook) if webhook else None,
         json_logs=flags.log_format == "json" if flags.log_format else not sys.stderr.isatty(),
     )
@@ -74,6 +83,8 @@ def notices(flags: Namespace, settings: Settings) -> list[str]:
             f"There is memory for {settings.workers} worker(s), though there are {usable_cpus()} "
             "CPUs. Each worker holds its own copy of the models. --workers overrides this."
         )
+    if why_untraced := trace_exporter()[1]:
+        found.append(why_untraced)
     if not flags.path and settings.on_loopback:
         found.append("Only this machine can call the server. For others, add --host 0.0.0.0.")
     return found

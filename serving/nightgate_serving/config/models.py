@@ -117,11 +117,14 @@ def _models_under(path: Location, name: str | None) -> list[ModelConfig]:
     return [ModelConfig(child.name, child) for child in children]
 
 
-def _refuse_a_version(path: Location) -> None:
-    has_graph = False
+def is_one_version(path: Location) -> bool:
     with _despite_an_outage():
-        has_graph = holds_any(path, [GRAPH_FILE])
-    if has_graph:
+        return holds_any(path, [GRAPH_FILE])
+    return False
+
+
+def _refuse_a_version(path: Location) -> None:
+    if is_one_version(path):
         advice = (
             f"Serve {path.parent}" if path.name.isdigit() else f"Move its files to {path / '1'}"
         )

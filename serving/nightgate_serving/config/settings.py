@@ -95,6 +95,7 @@ class Settings:
     state_dir: Path | None = None
     webhook: str | None = field(default=None, repr=False)
     json_logs: bool = True
+    trace_exporter: str | None = None
     prediction_log: Path | None = None
     prediction_log_rate: float = 1.0
     prediction_log_bytes: int = 64 * MEBIBYTE

@@ -134,7 +134,10 @@ class Connection(asyncio.Protocol):
             call.fail(error)
 
     def header(self, name: str) -> str:
-        return self._last_head.header(name.encode()).decode("latin-1") if self._last_head else ""
+        if (head := self._last_head) is None:
+            return ""
+        value = head.traceparent if name == "traceparent" else head.header(name.encode())
+        return value.decode("latin-1")
 
     def respond(self, call: Call) -> None:
         head, site, body = self._answering, self._site, call.outcome

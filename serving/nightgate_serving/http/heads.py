@@ -32,9 +32,10 @@ _PLAIN_POST = re.compile(
           | [Cc]ontent-[Tt]ype:\ (?(3)(?!)) ([!-~][ -~]*+) (?<!\ )
           | [Xx]-[Rr]equest-[Ii][Dd]:\ (?(4)(?!)) ([!-~]{1,200})
           | [Aa]uthorization:\ (?(5)(?!)) ([ -~]*+)
+          | [Tt]raceparent:\ (?(6)(?!)) ([!-~]*+)
           | [Cc]onnection:\ [Kk]eep-[Aa]live
           | (?!(?i: content-(?:length|type|encoding) | connection | proxy-connection | upgrade
-                  | transfer-encoding | expect | x-request-id | authorization ):)
+                  | transfer-encoding | expect | x-request-id | authorization | traceparent ):)
             [-0-9A-Za-z_]++ : [ -~\x80-\xff]*+
         ) \r\n
     )*? \r\n
@@ -53,12 +54,19 @@ class Head:
     refusal: StatusError | None = None  # Why the request will be turned away, if it will.
 
     def __init__(
-        self, raw: bytes, line: bytes, length: int | None, content_type: bytes, request_id: bytes
+        self,
+        raw: bytes,
+        line: bytes,
+        length: int | None,
+        content_type: bytes,
+        request_id: bytes,
+        traceparent: bytes,
     ) -> None:
         self.raw = raw  # As it arrived, with the empty line at its end.
         self.line = line  # The method and the path, by which a route is found.
         self.length = length  # None if the body is chunked.
         self.content_type = content_type
+        self.traceparent = traceparent  # With traces on, it is read for every request.
         self.request_id = request_id.decode()
         self.reply_headers = b"X-Request-Id: %b\r\n" % request_id if request_id else b""
 
@@ -144,9 +152,9 @@ class HeadReader:
         """The head that `data` starts with, if it is a plain POST with no reason to be refused."""
         if not (found := _PLAIN_POST.match(data, 0, self._max_head)):
             return None
-        line, digits, content_type, request_id, authorization = found.groups(b"")
+        line, digits, content_type, request_id, authorization, parent = found.groups(b"")
         if digits and (length := int(digits)) <= self._max_body and self._allows(authorization):
-            return Head(found[0], line, length, content_type, request_id)
+            return Head(found[0], line, length, content_type, request_id, parent)
         return None
 
     def read(self, raw: bytes) -> Head:
@@ -166,7 +174,8 @@ class HeadReader:
         length = None if coding else int(headers.get(b"content-length", b"0").lstrip(b"0") or 0)
         request_id = headers.get(b"x-request-id", b"")
         request_id = request_id if _REQUEST_ID.fullmatch(request_id) else b""
-        head = Head(raw, line, length, headers.get(b"content-type", b""), request_id)
+        content_type, parent = headers.get(b"content-type", b""), headers.get(b"traceparent", b"")
+        head = Head(raw, line, length, content_type, request_id, parent)
         head._parsed, head.method, head.keeps_alive = parsed, parsed.method, parsed.keeps_alive
         if is_old and parsed.keeps_alive:
             head.reply_headers += b"Connection: keep-alive\r\n"

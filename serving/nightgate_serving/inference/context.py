@@ -1,5 +1,6 @@
 """What all the calls of one worker share, and what happens when any of them ends."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 
@@ -9,7 +10,6 @@ from nightgate_serving.inference.answer_log import AnswerLog
 from nightgate_serving.inference.buffers import Buffers
 from nightgate_serving.inference.call import Batch, Call, CompletionHook, Listener, spans
 from nightgate_serving.inference.decoding import Decoders
-from nightgate_serving.inference.prediction_log import PredictionLog
 from nightgate_serving.telemetry.counters import Counters
 from nightgate_serving.telemetry.meters import Meters
 
@@ -23,9 +23,10 @@ class WorkerContext:
         self,
         settings: Settings,
         counters: Counters,
-        prediction_log: PredictionLog | None,
+        recorders: Sequence[Listener],
         crash_trail: Counters,
     ) -> None:
+        """`recorders` are the listeners that were turned on, such as the prediction log."""
         self.crash_trail = crash_trail
         self.settings, self.counters, self.meters = settings, counters, Meters(counters)
         self.threads = ThreadPoolExecutor(_MAX_MODEL_THREADS)
@@ -34,8 +35,7 @@ class WorkerContext:
         self.decoders = Decoders(self.buffers)
         # Counting comes first, so that whoever has an answer finds it in the metrics. The rest
         # comes after the answers, which need not wait for it.
-        listeners: list[Listener] = [_count, _respond, _observe]
-        self.hook = CompletionHook(listeners + ([prediction_log.add] if prediction_log else []))
+        self.hook = CompletionHook([_count, _respond, _observe, *recorders])
 
 
 def _count(calls: list[Call], batch: Batch | None) -> None:

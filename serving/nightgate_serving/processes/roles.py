@@ -5,6 +5,7 @@ import os
 import socket
 import ssl
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nightgate_serving.access import Access
 from nightgate_serving.checker.checker import Checker
@@ -22,6 +23,9 @@ from nightgate_serving.protocols.queries import Queries
 from nightgate_serving.telemetry import logs
 from nightgate_serving.telemetry.counters import Counters
 from nightgate_serving.worker.http_server import HttpServer
+
+if TYPE_CHECKING:
+    from nightgate_serving.inference.traces import Traces
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,10 @@ async def serve(
     given: Startup, slot: int, stopping: asyncio.Event, *, is_replacement: bool
 ) -> None:
     given.folder.restore()
-    settings, counters, log = given.settings, Counters(given.folder.counters[slot]), None
+    settings, counters = given.settings, Counters(given.folder.counters[slot])
     logs.count_dropped_in(counters.counter("nightgate_log_lines_dropped_total"))
-    if settings.prediction_log:
-        rate, max_bytes = settings.prediction_log_rate, settings.prediction_log_bytes
-        log = PredictionLog(settings.prediction_log, rate, max_bytes, counters)
-    catalog = Catalog(WorkerContext(settings, counters, log, leave_trail(given.folder.crashes)))
+    recorders, trail = _recorders(settings, counters), leave_trail(given.folder.crashes)
+    catalog = Catalog(WorkerContext(settings, counters, [each.add for each in recorders], trail))
     access = Access(settings, given.ssl_context)
     rotating = asyncio.create_task(access.follow_files())
     manager = ManagerLink(given.folder.socket, "worker", catalog)
@@ -93,10 +95,27 @@ async def serve(
         [asyncio.create_task(drain()) for drain in drains], timeout=settings.drain_seconds
     )
     catalog.shared.answers.close(seconds=2)
-    if log:
-        log.close(seconds=2)
+    for recorder in recorders:
+        recorder.close(seconds=2)
     joined.cancel()
     rotating.cancel()
+
+
+def _recorders(settings: Settings, counters: Counters) -> "list[PredictionLog | Traces]":
+    recorders: list[PredictionLog | Traces] = []
+    if settings.prediction_log:
+        rate, max_bytes = settings.prediction_log_rate, settings.prediction_log_bytes
+        recorders.append(PredictionLog(settings.prediction_log, rate, max_bytes, counters))
+    if settings.trace_exporter:
+        try:
+            from nightgate_serving.inference import traces  # It imports OpenTelemetry's SDK.
+
+            recorders.append(traces.Traces(settings.trace_exporter))
+        except Exception as error:  # The SDK raises all kinds, for a variable that it cannot use.
+            logs.warning(
+                f"No traces are sent. Check the OTEL_ variables: {error}", event="untraced"
+            )
+    return recorders
 
 
 def _addresses(settings: Settings) -> str:

@@ -40,27 +40,27 @@ class Meter:
     """The metrics of one model, one kind of call and one port."""
 
     def __init__(self, meters: Meters, model: str, api: str, entrypoint: str) -> None:
-        self._meters, self._model, self._api, self._entrypoint = meters, model, api, entrypoint
+        self._meters, self.model, self.api, self._entrypoint = meters, model, api, entrypoint
         self.counts_queries = api in _COUNTED_QUERIES
         self.successes = self._count(Code.OK)
         self._second = self._logged = 0
 
     @cached_property
     def latency(self) -> LatencyHistogram:
-        labels = {"model_name": self._model, "API": self._api, "entrypoint": self._entrypoint}
+        labels = {"model_name": self.model, "API": self.api, "entrypoint": self._entrypoint}
         return self._meters.counters.histogram(f"{UPSTREAM}request_latency", **labels)
 
     @cached_property
     def runtime(self) -> LatencyHistogram:
-        labels = {"model_name": self._model, "API": self._api.capitalize(), "runtime": "TF1"}
+        labels = {"model_name": self.model, "API": self.api.capitalize(), "runtime": "TF1"}
         return self._meters.counters.histogram(f"{UPSTREAM}runtime_latency", **labels)
 
     def for_model(self, model: str) -> "Meter":
-        return self._meters.get(model, self._api, self._entrypoint)
+        return self._meters.get(model, self.api, self._entrypoint)
 
     def failed(self, error: StatusError, request_id: str, trace_id: str | None) -> None:
         self._count(error.code)[0] += 1
-        self._meters.latest_errors[self._model] = error
+        self._meters.latest_errors[self.model] = error
         if (second := int(time.monotonic())) != self._second:
             self._second, self._logged = second, 0
         self._logged += 1
@@ -70,8 +70,8 @@ class Meter:
                 f"Request {request_id} failed with {error.code.name}.",
                 event="request_failed",
                 request_id=request_id,
-                model=self._model,
-                api=self._api,
+                model=self.model,
+                api=self.api,
                 protocol=self._entrypoint,
                 status=error.code.name,
                 **({"trace_id": trace_id} if trace_id else {}),
@@ -79,4 +79,4 @@ class Meter:
 
     def _count(self, code: Code) -> "memoryview[float]":
         name = f"{UPSTREAM}request_count"
-        return self._meters.counters.counter(name, model_name=self._model, status=code.name)
+        return self._meters.counters.counter(name, model_name=self.model, status=code.name)

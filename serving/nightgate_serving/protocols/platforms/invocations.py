@@ -13,6 +13,7 @@ from nightgate_serving.http.routes import Body, Handler, Parameters
 from nightgate_serving.inference.call import Call, Decoded
 from nightgate_serving.inference.catalog import Catalog, Served
 from nightgate_serving.inference.decoding import Run
+from nightgate_serving.protocols.arrow import MEDIA_TYPE as ARROW
 from nightgate_serving.protocols.json_bodies import JsonBodies
 from nightgate_serving.protocols.platforms import answers, bodies
 from nightgate_serving.protocols.tf_serving import json_requests
@@ -76,6 +77,9 @@ class Invocations:
 
         def handle(call: Call, head: Head, body: bytes) -> None:
             call.name_model(name)
+            if head.content_type.lower().startswith(ARROW):
+                predict.handle(call, head, body)
+                return
             read, accepted = _reader(head.content_type), _accepted(head.header(b"accept"))
             is_json = read is bodies.from_json and accepted == _JSON
             if is_default and is_json and _STARTS_WITH_INSTANCES.match(body):
@@ -104,7 +108,8 @@ class Invocations:
             await run(self._check_lines, body)
         request = await run(read, body, served.servable.adapter)
         queue = served.batch_queue(json_requests.signature_name(request))
-        inputs, shape = await run(json_requests.predict_inputs, request, queue.endpoint)
+        limit = self._catalog.shared.settings.max_tensor_bytes
+        inputs, shape = await run(json_requests.predict_inputs, request, queue.endpoint, limit)
         id_column = queue.source.id_column
         ids = json_requests.row_ids(request, id_column, row_count(inputs)) if id_column else ()
         queue.submit(call, Decoded(queue.endpoint.encode(inputs), write, shape, (), ids))
@@ -124,7 +129,7 @@ def _reader(content_type: bytes) -> Read:
     if (kind := _media_type(content_type)) == _CSV and (said := _CSV_HEADER.search(content_type)):
         return functools.partial(bodies.from_csv, has_header=said[1].lower() == b"present")
     if kind not in _READERS:
-        kinds = b", ".join((_JSON, _JSON_LINES[0], _CSV)).decode()
+        kinds = b", ".join((_JSON, _JSON_LINES[0], _CSV, ARROW)).decode()
         raise HttpError(415, Code.INVALID_ARGUMENT, f"Content-Type must be one of: {kinds}.")
     return _READERS[kind]
 

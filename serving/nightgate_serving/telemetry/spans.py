@@ -1,0 +1,143 @@
+"""Sends finished spans through OpenTelemetry's SDK, which the standard variables configure.
+
+Import this only in a worker, and only when traces are on.
+"""
+
+import functools
+import importlib
+import importlib.metadata
+import random
+import re
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from opentelemetry import propagate
+from opentelemetry.propagators.textmap import Getter
+from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_VERSION, Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
+from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import (
+    SpanContext,
+    SpanKind,
+    Status,
+    StatusCode,
+    TraceFlags,
+    get_current_span,
+)
+
+Header = Callable[[str], str]  # Gives a request's header by its lower-case name, or "".
+
+_W3C_HEADERS = {"traceparent", "tracestate", "baggage"}
+# A sampler's description names the rule for new traces first.
+_ROOT_SAMPLER = re.compile(r"AlwaysOn|(AlwaysOff)|TraceIdRatioBased\{(.*?)\}")
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+_UNSET, _ERROR = Status(StatusCode.UNSET), Status(StatusCode.ERROR)
+
+
+class Span(NamedTuple):
+    """Something that has happened. The times are Unix nanoseconds."""
+
+    name: str
+    start: int
+    end: int
+    attributes: Mapping[str, str | int]
+    has_failed: bool = False
+
+
+class Sampling(NamedTuple):
+    """The SDK's sampler in plain terms, so that most calls can be passed over without it."""
+
+    rate: float  # The share of new traces that are kept.
+    follows_parent: bool  # Otherwise the caller's trace id decides, at the same rate.
+    is_w3c_only: bool  # Whether `traceparent` is the only header that can name a parent.
+
+
+class _Headers(Getter[Header]):
+    def get(self, carrier: Header, key: str) -> list[str] | None:
+        return [value] if (value := carrier(key.lower())) else None
+
+    def keys(self, carrier: Header) -> list[str]:
+        return []
+
+
+class _FixedResource(Resource):
+    """The exporter hashes the resource for every span, and `Resource` writes JSON to do so."""
+
+    __hash__ = object.__hash__
+
+
+class Spans:
+    """A worker's way to the collector. A thread does the sending, and drops what it cannot send."""
+
+    def __init__(self, exporter: str) -> None:
+        version = importlib.metadata.version("nightgate")
+        self._scope = InstrumentationScope("nightgate", version)
+        attributes = dict(Resource.create().attributes)
+        if str(attributes[SERVICE_NAME]).startswith("unknown_service"):
+            attributes[SERVICE_NAME] = "nightgate"
+        self._resource = _FixedResource({SERVICE_VERSION: version} | attributes)
+        self._sampler = TracerProvider(shutdown_on_exit=False).sampler
+        self._processor = BatchSpanProcessor(_exporter(exporter))
+        self._extract = functools.partial(propagate.extract, getter=_Headers())
+        root = _ROOT_SAMPLER.search(description := self._sampler.get_description())
+        self.sampling = Sampling(
+            rate=1.0 if not root else 0.0 if root[1] else float(root[2] or 1),
+            follows_parent=description.startswith("ParentBased"),
+            is_w3c_only=propagate.get_global_textmap().fields <= _W3C_HEADERS,
+        )
+
+    def parent(self, header: Header) -> tuple[SpanContext | None, bool]:
+        """The caller's span, if it named one, and whether the sampler keeps that trace."""
+        context = self._extract(header)
+        if not (parent := get_current_span(context).get_span_context()).is_valid:
+            return None, False
+        result = self._sampler.should_sample(context, parent.trace_id, "")
+        return parent, result.decision is Decision.RECORD_AND_SAMPLE
+
+    def send(self, parent: SpanContext | None, whole: Span, parts: Sequence[Span]) -> None:
+        """Without a `parent`, `whole` begins a new trace."""
+        trace_id = parent.trace_id if parent else random.getrandbits(128) or 1
+        own = self._send(trace_id, parent, whole, SpanKind.SERVER)
+        for part in parts:
+            self._send(trace_id, own, part, SpanKind.INTERNAL)
+
+    def _send(
+        self, trace_id: int, parent: SpanContext | None, span: Span, kind: SpanKind
+    ) -> SpanContext:
+        # A `Tracer` is for spans that are under way, and takes ten times as long to make one.
+        state = parent.trace_state if parent else None
+        context = SpanContext(trace_id, random.getrandbits(64) or 1, False, _SAMPLED, state)
+        self._processor.on_end(
+            ReadableSpan(
+                span.name,
+                context,
+                parent,
+                self._resource,
+                span.attributes,
+                kind=kind,
+                status=_ERROR if span.has_failed else _UNSET,
+                start_time=span.start,
+                end_time=span.end,
+                instrumentation_scope=self._scope,
+            )
+        )
+        return context
+
+    def close(self, seconds: float) -> None:
+        """Sends what is waiting, unless the collector takes too long."""
+        closing = threading.Thread(target=self._processor.shutdown, daemon=True)
+        closing.start()
+        closing.join(seconds)
+
+
+def _exporter(kind: str) -> SpanExporter:
+    if kind == "console":
+        return ConsoleSpanExporter(formatter=lambda span: span.to_json(indent=None) + "\n")
+    module = importlib.import_module(
+        f"opentelemetry.exporter.otlp.proto.{kind.partition('/')[0]}.trace_exporter"
+    )
+    exporter: SpanExporter = module.OTLPSpanExporter()
+    return exporter
