@@ -9,7 +9,7 @@ RUN python3 -m venv /opt/nightgate
 WORKDIR /source
 COPY . .
 # The images have no CUDA, and on x86-64 the same TensorFlow without it is 500 MB smaller.
-RUN pip install --quiet --constraint constraints.txt . \
+RUN pip install --quiet --constraint constraints.txt '.[cloud,tracing]' \
  && if [ "$(uname -m)" = x86_64 ]; then \
       rm -r /opt/nightgate/lib/*/site-packages/tensorflow \
       && pip install --quiet --no-deps "$(sed -n 's/^tensorflow==/tensorflow-cpu==/p' constraints.txt)"; \
@@ -45,5 +45,9 @@ COPY --from=trimmed /opt/nightgate /opt/nightgate
 COPY docker/serving/ /usr/bin/
 ENV MODEL_NAME=model MODEL_BASE_PATH=/models
 EXPOSE 8500 8501
+LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
+# For a platform whose model files only root can read, build with --build-arg RUN_AS=root.
+ARG RUN_AS=10001:10001
+USER ${RUN_AS}
 HEALTHCHECK --interval=10s --start-period=1m CMD ["/usr/bin/nightgate-serving-health"]
 ENTRYPOINT ["/usr/bin/tf_serving_entrypoint.sh"]

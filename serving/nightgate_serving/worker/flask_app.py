@@ -11,8 +11,8 @@ from werkzeug.exceptions import HTTPException
 
 from nightgate_core.errors import StatusError, invalid
 from nightgate_serving.dashboard.page import add_dashboard
+from nightgate_serving.protocols.openapi import describe_api
 from nightgate_serving.protocols.queries import Queries
-from nightgate_serving.protocols.tf_serving.openapi import describe_api
 from nightgate_serving.statuses import as_status, http_status, message_of
 from nightgate_serving.telemetry.counters import read_totals
 from nightgate_serving.worker import metrics_page

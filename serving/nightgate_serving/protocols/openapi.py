@@ -7,11 +7,13 @@ import msgspec
 
 from nightgate_serving.ipc.report import ModelReport
 from nightgate_serving.protocols.arrow import MEDIA_TYPE
+from nightgate_serving.protocols.open_inference.datatypes import DTYPES
 
 Schema = dict[str, Any]
 
 _TEXT: Schema = {"type": "string"}
 _ARROW: Schema = {MEDIA_TYPE.decode(): {"schema": _TEXT | {"format": "binary"}}}
+_LENGTH_HEADER = "Inference-Header-Content-Length"
 _CHOICES = {
     "": [],
     "/versions/{version}": [("version", {"type": "integer", "format": "int64", "minimum": 0})],
@@ -105,6 +107,65 @@ _CALLS: dict[str, tuple[str, Schema | None, Schema]] = {
     ),
 }
 
+_SHAPE = _list({"type": "integer"})
+_HEADING = {"name": _TEXT, "datatype": {"enum": list(DTYPES)}, "shape": _SHAPE}
+_TENSOR = _object(
+    *_HEADING,
+    **_HEADING,
+    parameters=_object(binary_data_size={"type": "integer"}, content_type=_TEXT),
+    data=_list({}) | {"description": "In row-major order. It is absent if the data is binary."},
+)
+_FLAG: Schema = {"type": "boolean"}
+_OPEN_INFERENCE_CALLS: dict[str, tuple[str, Schema | None, Schema]] = {
+    "/infer": (
+        "Predict, by the Open Inference Protocol",
+        _object(
+            "inputs",
+            id=_TEXT,
+            parameters=_object(signature_name=_TEXT, binary_data_output=_FLAG, content_type=_TEXT),
+            inputs=_list(_TENSOR),
+            outputs=_list(_object("name", name=_TEXT, parameters=_object(binary_data=_FLAG))),
+        ),
+        _object(
+            *("model_name", "model_version", "outputs"),
+            **dict.fromkeys(("id", "model_name", "model_version"), _TEXT),
+            outputs=_list(_TENSOR),
+        ),
+    ),
+    "": (
+        "The default signature's inputs and outputs",
+        None,
+        _object(
+            *("name", "versions", "platform", "inputs", "outputs"),
+            name=_TEXT,
+            versions=_list(_TEXT),
+            platform=_TEXT,
+            **dict.fromkeys(("inputs", "outputs"), _list(_object(*_HEADING, **_HEADING))),
+            properties={"type": "object", "additionalProperties": _TEXT},
+        ),
+    ),
+    "/config": ("The same, in Triton's form", None, _object("name", "input", "output")),
+    "/ready": ("Can the model be called?", None, _object("name", "ready", name=_TEXT, ready=_FLAG)),
+}
+_INVOCATION = {
+    "oneOf": [
+        _object(
+            "dataframe_split",
+            dataframe_split=_object("data", columns=_list({}), data=_list(_list({}), minItems=1)),
+        ),
+        _object("dataframe_records", dataframe_records=_list(_object(), minItems=1)),
+        *_PREDICT["oneOf"],
+        _list(_ROWS, minItems=1),
+    ]
+}
+_HEALTH = {
+    "/healthz": ("Is it alive?", _object("status", status=_TEXT)),
+    "/readyz": ("Is a checked version serving?", _object("status", status=_TEXT)),
+    "/ping": ("The same, for SageMaker and MLflow", _object("status", status=_TEXT)),
+    "/v2/health/live": ("Is it alive?", _object("live", live=_FLAG)),
+    "/v2/health/ready": ("Is a checked version serving?", _object("ready", ready=_FLAG)),
+}
+
 
 def describe_api(*, has_token: bool) -> Schema:
     (report,), schemas = msgspec.json.schema_components(
@@ -121,11 +182,9 @@ def describe_api(*, has_token: bool) -> Schema:
     paths["/v1/models/{name}/sanity"] = _operation(
         "Live outputs, drift and verdicts", None, report, [("name", _TEXT)]
     )
-    for path, summary in (
-        ("/healthz", "Is it alive?"),
-        ("/readyz", "Is a checked version serving?"),
-    ):
-        paths[path] = _operation(summary, None, _object("status", status=_TEXT), [])
+    paths |= _open_inference_paths() | {"/invocations": _invocations()}
+    for path, (summary, answer) in _HEALTH.items():
+        paths[path] = _operation(summary, None, answer, [])
         paths[path]["get"]["security"] = []
     metrics = {"description": "Prometheus text", "content": {"text/plain": {"schema": _TEXT}}}
     paths["/metrics"] = {
@@ -141,6 +200,35 @@ def describe_api(*, has_token: bool) -> Schema:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _open_inference_paths() -> Schema:
+    about = _object("name", "version", name=_TEXT, version=_TEXT, extensions=_list(_TEXT))
+    paths = {"/v2": _operation("The server's name and extensions", None, about, [])}
+    binary = {"application/octet-stream": {"schema": _TEXT | {"format": "binary"}}}
+    length = {
+        "description": "With binary data: the length of the JSON object that comes before it",
+        "schema": {"type": "integer"},
+    }
+    for choice, parameters in (("", []), ("/versions/{version}", [("version", _TEXT)])):
+        model = f"/v2/models/{{name}}{choice}"
+        for ending, call in _OPEN_INFERENCE_CALLS.items():
+            paths[model + ending] = _operation(*call, [("name", _TEXT), *parameters])
+        infer = paths[f"{model}/infer"]["post"]
+        infer["parameters"].append({"name": _LENGTH_HEADER, "in": "header", **length})
+        infer["responses"]["200"]["headers"][_LENGTH_HEADER] = length
+        for message in (infer["requestBody"], infer["responses"]["200"]):
+            message["content"] |= binary
+    return paths
+
+
+def _invocations() -> Schema:
+    summary = "Predict with the server's one model, from SageMaker's or MLflow's bodies"
+    path = _operation(summary, _INVOCATION, _object("predictions"), [])
+    lines = {kind: {"schema": _TEXT} for kind in ("text/csv", "application/jsonlines")}
+    for message in (path["post"]["requestBody"], path["post"]["responses"]["200"]):
+        message["content"] |= lines | _ARROW
+    return path
 
 
 def _operation(
