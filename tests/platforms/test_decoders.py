@@ -4,6 +4,7 @@ import contextlib
 import json
 import struct
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -27,9 +28,7 @@ from nightgate_serving.protocols.tf_serving import json_requests
 from tests.platforms import open_inference as oip
 from tests.serving.test_codecs import assert_same, table_endpoint
 
-seeded = settings(
-    derandomize=True, database=None, deadline=None, max_examples=150, phases=["generate"]
-)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 pytestmark = pytest.mark.filterwarnings("ignore:overflow", "ignore:invalid value")
 TABLE = (
     *(Column("a", "number"), Column("b", "number"), Column("v", "number", 2)),
@@ -236,6 +235,53 @@ def test_a_damaged_request_gives_a_feed_or_a_clear_error(endpoints, data):
             assert (endpoint.signature.inputs[name].dtype == DT_STRING) == (
                 kinds <= {str, bytes}
             ) or not kinds
+
+
+JUNK = [
+    "",
+    " ",
+    "]",
+    "[",
+    '"',
+    ",",
+    "1",
+    "0",
+    "\\",
+    "é",
+    '"]},{"name":"note","data":["',
+    "null",
+    "NaN",
+]
+
+
+@settings(seeded, max_examples=500)
+@given(st.data(), st.booleans(), st.sampled_from([{}, {"id": "a"}, {"parameters": {"id": "a"}}]))
+def test_a_template_reads_only_what_the_general_reader_would(data, is_binary, fields):
+    def request(text):
+        inputs = {name: np.full((1, 2) if name == "v" else 1, 1.5) for name in "abv"}
+        inputs |= dict.fromkeys(("code", "note"), np.array([text], object))
+        return (oip.binary_body if is_binary else oip.json_body)(inputs, **fields)
+
+    def outcome(decoder):
+        try:
+            call = decoder.http(body, headers)
+        except StatusError as error:
+            return error.message
+        return repr((call.payload, call.rows))
+
+    taught, (body, headers) = Decoder(table_endpoint(*TABLE)), request("first")
+    taught.http(body, headers)
+    if "parameters" not in fields:  # It must not decline an ordinary request.
+        with mock.patch.object(http_inference, "_parse", side_effect=AssertionError):
+            taught.http(*request("another"))
+    body, headers = request(data.draw(st.sampled_from(JUNK) | texts))
+    at = data.draw(st.integers(0, len(body)))
+    body = (
+        body[:at]
+        + data.draw(st.sampled_from(JUNK)).encode()
+        + body[at + data.draw(st.booleans()) :]
+    )
+    assert outcome(taught) == outcome(Decoder(table_endpoint(*TABLE)))
 
 
 @settings(seeded, max_examples=600)

@@ -27,6 +27,7 @@ from nightgate_serving.protocols.open_inference.codecs import (
     unsupported,
 )
 from nightgate_serving.protocols.open_inference.readers import Data
+from nightgate_serving.protocols.open_inference.templates import Templates
 from nightgate_serving.protocols.open_inference.values import Heading
 from nightgate_serving.protocols.open_inference.writers import HttpWriter
 from nightgate_serving.protocols.tf_serving import bulk_numbers
@@ -82,37 +83,46 @@ class HttpInference:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._bodies = catalog, JsonBodies(catalog.shared)
-        self._plans: weakref.WeakKeyDictionary[Served, Plans] = weakref.WeakKeyDictionary()
+        self._known: weakref.WeakKeyDictionary[Served, tuple[Plans, Templates]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def bind(self, path: Parameters) -> Handler:
         served = self._catalog.find(*chosen_version(path["model"], path.get("version", "")))
-        limit = self._catalog.shared.settings.max_tensor_bytes
-        plans = self._plans.setdefault(served, Plans(HttpWriter, limit))
-        bodies = self._bodies
-        small_bytes = min(_SMALL_BYTES, bodies.unchecked_bytes)
+        limit, bodies = self._catalog.shared.settings.max_tensor_bytes, self._bodies
+        plans, templates = self._known.setdefault(served, (Plans(HttpWriter, limit), Templates()))
         signatures = served.servable.model.signatures.values()
-        bulk_bytes = bulk_numbers.MIN_BYTES * max((len(s.inputs) for s in signatures), default=1)
+        bulk_bytes = bulk_numbers.MIN_BYTES * max([1, *(len(s.inputs) for s in signatures)])
+        small_bytes = min(_SMALL_BYTES, bodies.unchecked_bytes)
 
-        def read(head: Head, body: bytes) -> tuple[Hashable, Data, str]:
+        def read(head: Head, body: bytes, length: bytes) -> tuple[bytes, Hashable, Data, str]:
             text = body = bodies.unpacked(head, body)
-            if length := head.header(_LENGTH_HEADER):
+            if length:
                 text = body[: _object_length(length, len(body))]
             bodies.check_values(text)
             request = _parse(text, in_bulk=len(text) > bulk_bytes)
-            return read_request(request, body, len(text))
+            return text, *_contents(request, body, len(text))
 
-        def submit(call: Call, key: Any, data: Data, id: str) -> None:
-            (plans.get(key) or plans.add(key, served, form_of(key))).submit(call, data, id)
+        def submit(call: Call, text: bytes, key: Hashable, data: Data, id: str) -> None:
+            plan = plans.get(key) or plans.add(key, served, _form(key))
+            if len(text) <= bulk_bytes:
+                templates.learn(key, text, data, id, plan)
+            plan.submit(call, data, id)
 
-        async def decode(call: Call, head: Head, body: bytes, run: Run) -> None:
-            submit(call, *await run(read, head, body))
+        async def decode(call: Call, head: Head, body: bytes, length: bytes, run: Run) -> None:
+            submit(call, *await run(read, head, body, length))
 
         def handle(call: Call, head: Head, body: bytes) -> None:
-            if call.bytes <= small_bytes and not head.compression:
-                submit(call, *read(head, body))
-            else:
+            length = head.header(_LENGTH_HEADER)
+            if call.bytes > small_bytes or head.compression:
                 served.check_room(call)
-                bodies.start(call, head, functools.partial(decode, call, head, body))
+                bodies.start(call, head, functools.partial(decode, call, head, body, length))
+                return
+            for template in templates:
+                if found := template.read(body, length):
+                    template.plan.submit(call, *found)
+                    return
+            submit(call, *read(head, body, length))
 
         return Handler(handle, JSON + b"X-Model-Version: %d\r\n" % served.version)
 
@@ -153,7 +163,7 @@ def _read_in_bulk(tensor: _Input[Any]) -> None:
         tensor.data = _decode_data(text)
 
 
-def read_request(request: _Request[Any], body: bytes, start: int) -> tuple[Hashable, Data, str]:
+def _contents(request: _Request[Any], body: bytes, start: int) -> tuple[Hashable, Data, str]:
     """The request's form as plain tuples, its data and its id. Binary data begins at `start`."""
     check_counts(len(request.inputs), len(request.outputs or ()))
     headings, data = [], []
@@ -182,7 +192,7 @@ def read_request(request: _Request[Any], body: bytes, start: int) -> tuple[Hasha
     return key, data, request.id or ""
 
 
-def form_of(key: Any) -> Form:
+def _form(key: Any) -> Form:
     form = Form(*key)
     return form._replace(headings=tuple(map(Heading._make, form.headings)))
 
