@@ -5,6 +5,8 @@ import uuid
 
 import pytest
 
+from nightgate_core.buckets import connections
+from nightgate_core.versions import leases
 from nightgate_core.buckets.paths import BucketPath
 from tests.support import buckets
 
@@ -17,6 +19,14 @@ def pytest_collection_modifyitems(items):
     own = [item for item in items if item.path.parent.name == "buckets"]
     dropped = {item for item in own if bool(needs_store(item)) != buckets.is_isolated()}
     items[:] = [item for item in items if item not in dropped]
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.3)
+    monkeypatch.setattr(connections, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(connections, "PATIENT_RETRY_SECONDS", 2)
 
 
 @pytest.fixture(scope="session")

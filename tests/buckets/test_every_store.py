@@ -22,12 +22,12 @@ from nightgate_core.versions.locations import bases_in, open_store
 from nightgate_core.versions.manifest import content_digest
 from nightgate_core.versions.records import LastRun, ServerRecord
 from nightgate_core.versions.retention import remove_old_versions
+from tests.buckets.exports import EXPORT, names_under, note_of, publish, write
 from tests.core.test_stored_formats import STORED
 from tests.support.buckets import put_folder
 
 pytestmark = pytest.mark.parametrize("kind", ["directory", "s3", "gs", "az"])
 
-EXPORT = STORED / "model/1"
 # It stops for good at the call that would make the version whole.
 STUCK_PUBLISHER = """
 import pathlib, shutil, sys
@@ -43,38 +43,6 @@ with store.lease(), store.reserve() as attempt:
     pathlib.Path.rename = stuck
     store.commit(attempt)
 """
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.3)
-    monkeypatch.setattr(connections, "RETRY_SECONDS", 0.1)
-
-
-def publish(base, note="", *, is_refused=False):
-    store = open_store(base)
-    with store.reserve() as attempt:
-        shutil.copytree(EXPORT, attempt.export)
-        (attempt.export / "a note #1?%20é.txt").write_text(note)
-        store.set_aside(attempt) if is_refused else store.commit(attempt)
-    return attempt.number
-
-
-def note_of(base, number):
-    return (open_store(base).locate(number) / "a note #1?%20é.txt").read_text()
-
-
-def names_under(base):
-    if isinstance(base, Path):
-        return [path.relative_to(base).as_posix() for path in base.rglob("*") if path.is_file()]
-    return list(base.walk())
-
-
-def write(path, content):
-    if isinstance(path, Path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
 
 
 def test_a_version_comes_back_as_it_was_published(base, tmp_path):

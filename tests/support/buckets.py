@@ -1,7 +1,7 @@
 """Real object stores on loopback, with dummy keys, in a network namespace that has nothing else.
 
 A cloud's client that finds no key asks the cloud's metadata address. So whatever uses this module
-must be started by `run_isolated`. The namespace is private, so the ports can be fixed.
+must be started by `run_isolated`. The namespace is private, so no port is taken.
 """
 
 import base64
@@ -11,6 +11,7 @@ import hmac
 import http.client
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -23,7 +24,8 @@ from pathlib import Path
 
 from tests.support.command import eventually
 
-SEAWEED_PORT, AZURITE_PORT = 8333, 10000
+# SeaweedFS also listens on files in /tmp that are named by its ports, so runs must not share those.
+SEAWEED_PORT, AZURITE_PORT = random.SystemRandom().randrange(20_000, 22_700, 4), 10_000
 RELAY_PORTS = {"s3": 9001, "gs": 9002, "az": 9003}
 BUCKETS = {"s3": "models", "gs": "open", "az": "models"}
 SECRET = "dummy-secret-of-the-writer"
@@ -100,11 +102,15 @@ def seaweed():
             "actions": [f"{a}:{BUCKETS['gs']}" for a in ("Read", "List", "Write")],
         },
     ]
-    with tempfile.TemporaryDirectory() as folder:
+    ports = range(SEAWEED_PORT, SEAWEED_PORT + 4)
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        for port, part in zip(ports, ("s3", "master", "volume", "filer"), strict=True):
+            stack.callback(Path(f"/tmp/seaweedfs-{part}-grpc-{port + 10_000}.sock").unlink, True)
         (config := Path(folder, "s3.json")).write_text(json.dumps({"identities": identities}))
         command = f"""weed server -dir={folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3
             -master.telemetry=false -master.raftHashicorp -master.volumeSizeLimitMB=512
-            -volume.max=100 -s3.config={config} -s3.port.iceberg=0
+            -s3.port={ports[0]} -master.port={ports[1]} -volume.port={ports[2]}
+            -filer.port={ports[3]} -volume.max=100 -s3.config={config} -s3.port.iceberg=0
             -filer.localSocket={folder}/filer -s3.localSocket={folder}/s3"""
         with _running(command.split(), SEAWEED_PORT):
             client = botocore.session.Session().create_client(
@@ -112,6 +118,8 @@ def seaweed():
             )
             for scheme in ("s3", "gs"):
                 client.create_bucket(Bucket=BUCKETS[scheme])
+                # It holds the first large write until it has been up for 15 s.
+                client.put_object(Bucket=BUCKETS[scheme], Key="warm-up", Body=bytes(10_000))
             yield client
 
 
@@ -138,7 +146,8 @@ class Relay(ThreadingHTTPServer):
     """Stands between the clients and a store. It lists their requests, and can spoil them.
 
     `before` is called with each request, and may change its headers, wait, or return a status to
-    answer with. If `after` returns a status, that replaces the store's answer.
+    answer with. If `after` returns a status, that replaces the store's answer. `rewrite` may
+    change the body of an answer.
 
     No emulator of Google's XML API is packaged. That API is S3's but for its conditional writes,
     which the relay for `gs` translates for SeaweedFS.
@@ -155,6 +164,7 @@ class Relay(ThreadingHTTPServer):
     def reset(self):
         self.requests = []
         self.before = self.after = lambda request: None
+        self.rewrite = lambda content: content
 
     def handle_error(self, *_):
         """Clients are killed on purpose."""
@@ -178,12 +188,13 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", relay.store_port)) as store:
             store.request(self.command, self.path, body, dict(self.headers))
             answer = store.getresponse()
-            content, headers = answer.read(), dict(answer.headers)
+            content, headers = relay.rewrite(answer.read()), dict(answer.headers)
         if status := relay.after(self):
             return self.answer(status, {"Content-Length": "0"}, b"")
         if relay.scheme == "gs" and (etag := answer.headers["ETag"]):
             headers["x-goog-generation"] = etag.strip('"')
-        if headers.pop("Transfer-Encoding", None):
+        headers.pop("Transfer-Encoding", None)
+        if self.command != "HEAD":
             headers["Content-Length"] = str(len(content))
         return self.answer(answer.status, headers, content)
 

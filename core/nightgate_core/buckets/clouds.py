@@ -44,7 +44,7 @@ def connect(scheme: str, bucket: str, retry_seconds: float) -> Client:
         # The clouds' own endpoints use TLS, so plain HTTP is used only where the user names it.
         "client_options": {"allow_http": True, **_TIMEOUTS},
         "retry_config": {
-            "max_retries": 3 + int(retry_seconds),
+            "max_retries": 100,  # So many that the time decides.
             "retry_timeout": patience,
             "backoff": {"max_backoff": patience / 4},
         },

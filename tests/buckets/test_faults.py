@@ -1,0 +1,213 @@
+"""What only a bucket can do wrong: lose answers, ignore conditions, and list odd objects."""
+
+import os
+import shutil
+import time
+
+import pytest
+
+from nightgate_core.buckets import mirror
+from nightgate_core.errors import InputError, NightgateError
+from nightgate_core.versions import bucket, bucket_uploads, controls, leases
+from nightgate_core.versions.completeness import Incomplete
+from nightgate_core.versions.decisions import Decision
+from nightgate_core.versions.locations import open_store
+from nightgate_core.versions.manifest import content_digest
+from nightgate_core.versions.retention import remove_old_versions
+from tests.buckets.exports import EXPORT, names_under, note_of, publish
+from tests.support.buckets import BUCKETS, put_folder
+
+
+def is_put(request, name):
+    return request.command == "PUT" and name in request.path
+
+
+def downloads(relay, name):
+    return sum(line.startswith("GET") and line.endswith(name) for line in relay.requests)
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    """The files of another trainer's version, which has weights and no manifest."""
+    folder = shutil.copytree(EXPORT, tmp_path / "foreign", ignore=lambda *_: ["assets.extra"])
+    (folder / "variables").mkdir(exist_ok=True)
+    for name in ("index", "data-00000-of-00002", "data-00001-of-00002"):
+        (folder / f"variables/variables.{name}").write_text(name)
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["gs"])  # The signature of a request to S3 covers its condition.
+@pytest.mark.parametrize("condition", ["If-None-Match", "If-Match"])
+def test_a_store_that_ignores_a_condition_is_refused_for_publishing(base, relay, condition):
+    relay.before = lambda request: request.headers.__delitem__(condition)
+    with pytest.raises(InputError, match="ignores conditional writes"), open_store(base).lease():
+        pass
+    assert names_under(base) == []
+
+
+@pytest.mark.parametrize("name", ["claim", "incomplete", "lease", "saved_model.pb"])
+def test_a_write_that_lands_though_its_answer_is_lost_does_no_harm(s3, relay, name):
+    lost = []
+    relay.after = lambda r: is_put(r, name) and not lost and (lost.append(r) or 500)
+    with open_store(s3).lease():
+        number = publish(s3, "whole")
+    assert lost and open_store(s3).scan().versions == (number,) and note_of(s3, number) == "whole"
+
+
+def test_an_upload_rides_out_a_short_outage_and_a_long_one_publishes_nothing(s3, relay):
+    def outage(seconds):
+        begun = []
+
+        def before(request):
+            begun.extend([time.monotonic()] if is_put(request, "saved_model.pb") else [])
+            return 503 if begun and time.monotonic() < begun[0] + seconds else None
+
+        relay.before = before
+
+    outage(0.7)
+    assert publish(s3) == 1
+    outage(1000)
+    with pytest.raises(NightgateError, match="answered 503"):
+        publish(s3)
+    relay.reset()
+    assert open_store(s3).scan().versions == (1,)
+
+
+def test_a_version_that_is_overtaken_during_its_upload_moves_up(s3, relay):
+    def before(request):
+        if is_put(request, "/1/saved_model.pb"):
+            publish(s3, "quick")
+
+    relay.before = before
+    assert publish(s3, "slow") == 3
+    assert open_store(s3).scan().versions == (3, 2) and names_under(s3 / "1") == []
+
+
+@pytest.mark.parametrize("skew", [-86_400, 86_400])
+def test_a_lease_goes_by_the_stores_clock(s3, monkeypatch, tmp_path, skew):
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + skew)
+    monkeypatch.setattr(leases, "EXPIRY_SECONDS", 2)
+    first, elsewhere = open_store(s3), open_store(s3, tmp_path / "another machine")
+    with first.lease(), pytest.raises(NightgateError, match="Another run"), elsewhere.lease():
+        pass
+    (s3 / ".nightgate/training/lease").write_bytes(b'{"holder": "a machine that has died"}')
+    with elsewhere.lease():
+        assert b"died" not in (s3 / ".nightgate/training/lease").read_bytes()
+
+
+def test_a_trainer_that_has_lost_its_lease_changes_nothing(s3):
+    store, lease = open_store(s3), s3 / ".nightgate/training/lease"
+    with store.lease() as folder, store.reserve() as attempt:
+        lease.write_bytes(theirs := b'{"holder": "its successor"}')
+        (folder / "training/checkpoint.npz").write_text("stale")
+        shutil.copytree(EXPORT, attempt.export)
+        with pytest.raises(leases.LeaseLost):
+            store.commit(attempt)
+    assert store.scan().versions == () and lease.read_bytes() == theirs
+    assert names_under(lease.parent) == ["lease"]
+
+
+def test_clearing_up_spares_what_another_trainer_has_put_under_that_number_since(s3, monkeypatch):
+    for module in (leases, bucket_uploads):
+        monkeypatch.setattr(module, "EXPIRY_SECONDS", 0.5)
+    (s3 / ".nightgate-incomplete-1").write_bytes(b"{}")
+    time.sleep(2)
+    put_folder(EXPORT, s3 / "1")
+    assert open_store(s3).scan().versions == ()
+    assert publish(s3) == 2 and open_store(s3).scan().versions == (2, 1)
+
+
+def test_a_decision_is_seen_though_its_writer_could_not_announce_it_afterwards(s3, relay):
+    publish(s3)
+    reader = open_store(s3)
+
+    def before(request):
+        if is_put(request, "/decisions/"):
+            reader.scan()
+            relay.before = lambda later: 503 if is_put(later, "changed") else None
+
+    relay.before = before
+    controls.pin(open_store(s3), 1, None)
+    assert reader.scan().decisions.pin.version == 1
+
+
+def test_an_idle_scan_is_one_request(s3, relay, monkeypatch):
+    monkeypatch.setattr(bucket, "_WRITE_SECONDS", 0)
+    controls.pin(store := open_store(s3), publish(s3), None)
+    store.scan()
+    relay.reset()
+    assert store.scan().decisions.pin and len(relay.requests) == 1
+
+
+def test_a_sync_by_another_trainer_waits_for_each_file_and_downloads_it_once(
+    s3, relay, foreign, tmp_path
+):
+    store = open_store(s3)
+    names = ["saved_model.pb", *sorted(f"variables/{p.name}" for p in foreign.glob("variables/*"))]
+    for name in (names[-1], *names[:-2]):
+        (s3 / f"1/{name}").upload(foreign / name)
+        assert isinstance(store.describe(1).fault, Incomplete)
+    put_folder(foreign, s3 / "1")
+    relay.reset()
+    snapshots = [store.fetch(1, tmp_path / name) for name in ("first", "again")]
+    (s3 / "1/assets/late").write_bytes(b"late")
+    assert (store.fetch(1, tmp_path / "grown").path / "assets/late").exists()
+    assert snapshots[1].stored.digest == content_digest(foreign)
+    assert downloads(relay, "00000-of-00002") == 1
+
+
+def test_weights_that_have_been_read_once_are_not_downloaded_to_check_them(s3, relay, foreign):
+    put_folder(foreign, s3 / "1")
+    digest = (server := open_store(s3)).describe(1, reads_weights=True).digest
+    server.record(Decision(action="accepted", version=1, digest=digest, reason=""))
+    for _ in range(4):
+        publish(s3)
+    mirror.remove_folder(s3)
+    relay.reset()
+    (store := open_store(s3)).scan()
+    assert store.describe(1).digest == digest
+    store.remove([1])
+    assert remove_old_versions(store, 3) == [2]
+    assert downloads(relay, "saved_model.pb") == 0
+
+
+def test_a_server_keeps_copies_of_three_versions_at_most(s3, tmp_path):
+    store = open_store(s3)
+    for number in range(1, 6):
+        put_folder(EXPORT, s3 / str(number))
+        store.fetch(number, tmp_path / str(number))
+    assert sorted(os.listdir(mirror.path_of(s3))) == ["3", "4", "5"]  # noqa: PTH208
+
+
+def test_a_large_file_goes_in_parts_and_is_never_a_mix_of_two(s3, relay, tmp_path, monkeypatch):
+    monkeypatch.setattr(mirror, "_PART_BYTES", 4 << 20)
+    (source := tmp_path / "large").write_bytes(os.urandom(11 << 20))
+    (s3 / "large").upload(source)
+    files = s3.walk()
+    assert (mirror.copy_folder(s3, files) / "large").read_bytes() == source.read_bytes()
+    mirror.remove_folder(s3)
+    (s3 / "large").write_bytes(bytes(11 << 20))
+    with pytest.raises(mirror.ObjectChanged):
+        mirror.copy_folder(s3, files)
+    assert list(mirror.path_of(s3).iterdir()) == []
+
+
+def test_the_objects_that_mark_folders_are_no_part_of_a_version(s3, seaweed, foreign, tmp_path):
+    for name in ("", "1/", "1/assets/", "1/variables/"):
+        seaweed.put_object(Bucket=BUCKETS["s3"], Key=f"{s3.key}/{name}", Body=b"")
+    (foreign / "empty").touch()
+    put_folder(foreign, s3 / "1")
+    assert open_store(s3).scan().skipped == set()
+    assert open_store(s3).fetch(1, tmp_path / "copy").stored.digest == content_digest(foreign)
+
+
+@pytest.mark.parametrize("name", ["../../../escaped", "a//b", "a\tb"])
+def test_an_object_whose_name_is_no_path_is_named_and_never_written(s3, relay, tmp_path, name):
+    """SeaweedFS tidies such names and S3 does not, so the relay puts one into the listing."""
+    put_folder(EXPORT, s3 / "1")
+    (s3 / "1/ODD").write_bytes(b"odd")
+    relay.rewrite = lambda content: content.replace(b"1/ODD", f"1/{name}".encode())
+    with pytest.raises(NightgateError, match=r"holds an object named .*Rename or delete"):
+        open_store(s3).fetch(1, tmp_path / "copy")
+    assert not mirror.path_of(s3).exists()
