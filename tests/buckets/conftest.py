@@ -6,8 +6,8 @@ import uuid
 import pytest
 
 from nightgate_core.buckets import connections
-from nightgate_core.versions import leases
 from nightgate_core.buckets.paths import BucketPath
+from nightgate_core.versions import leases
 from tests.support import buckets
 
 

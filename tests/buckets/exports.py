@@ -32,5 +32,3 @@ def write(path, content):
     if isinstance(path, Path):
         path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
-
-

@@ -106,7 +106,9 @@ def test_three_nights_on_two_replicas(s3, relay, tmp_path):
     assert result_of("predict", s3, table, "-o", scores)["model"] == f"{s3}/1"
     assert len(pl.read_csv(scores.read_bytes())) == len(TABLE)
     evidence = ("--data", table, "--label=churned")
-    assert result_of("check", s3 / "3", "--against", s3, *evidence)["verdict"]["status"] != "refused"
+    assert (
+        result_of("check", s3 / "3", "--against", s3, *evidence)["verdict"]["status"] != "refused"
+    )
     assert result_of("publish", s3 / "3", s3.parent / "copy", *evidence)["version"] == 1
     assert open_store(s3).describe(3).digest == open_store(s3.parent / "copy").describe(1).digest
 
@@ -149,7 +151,7 @@ def test_a_profile_gives_the_keys_and_the_endpoint(s3, tmp_path):
         f"[profile ml]\nregion = eu-west-1\nendpoint_url = {os.environ['AWS_ENDPOINT_URL']}\n"
         f"credential_process = cat '{tmp_path}/keys.json'\n"
     )
-    env["AWS_CONFIG_FILE"] = str(tmp_path / "config")
+    env |= {"AWS_CONFIG_FILE": str(tmp_path / "config"), "AWS_ENDPOINT_URL_S3": ""}
     assert "Version 1 is live" in nightgate("status", s3, env=env | {"AWS_PROFILE": "ml"}).stdout
     done = nightgate("status", s3, expect=2, env=env | {"AWS_PROFILE": "other"})
     assert "profile 'other' does not exist" in done.stderr

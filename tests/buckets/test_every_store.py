@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from nightgate_core.buckets import connections
 from nightgate_core.errors import InputError, NightgateError
-from nightgate_core.versions import controls, leases
+from nightgate_core.versions import controls
 from nightgate_core.versions.answers import AnswerBlock
 from nightgate_core.versions.completeness import Incomplete
 from nightgate_core.versions.current import CurrentVersions

@@ -11,6 +11,7 @@ from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.versions import bucket, bucket_uploads, controls, leases
 from nightgate_core.versions.completeness import Incomplete
 from nightgate_core.versions.decisions import Decision
+from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.locations import open_store
 from nightgate_core.versions.manifest import content_digest
 from nightgate_core.versions.retention import remove_old_versions
@@ -132,6 +133,14 @@ def test_a_decision_is_seen_though_its_writer_could_not_announce_it_afterwards(s
     assert reader.scan().decisions.pin.version == 1
 
 
+def test_a_missing_object_that_is_denied_counts_as_missing_and_a_present_one_does_not(s3, relay):
+    relay.before = lambda r: 403 if r.command == "GET" and "gate.toml" in r.path else None
+    assert open_store(s3).limits() == Limits()
+    (s3 / "gate.toml").write_bytes(b"min_rows = 7")
+    with pytest.raises(NightgateError, match="access is denied"):
+        open_store(s3).limits()
+
+
 def test_an_idle_scan_is_one_request(s3, relay, monkeypatch):
     monkeypatch.setattr(bucket, "_WRITE_SECONDS", 0)
     controls.pin(store := open_store(s3), publish(s3), None)
@@ -178,6 +187,8 @@ def test_a_server_keeps_copies_of_three_versions_at_most(s3, tmp_path):
         put_folder(EXPORT, s3 / str(number))
         store.fetch(number, tmp_path / str(number))
     assert sorted(os.listdir(mirror.path_of(s3))) == ["3", "4", "5"]  # noqa: PTH208
+    store.remove_copies()
+    assert not mirror.path_of(s3).exists() and (tmp_path / "5/saved_model.pb").is_file()
 
 
 def test_a_large_file_goes_in_parts_and_is_never_a_mix_of_two(s3, relay, tmp_path, monkeypatch):

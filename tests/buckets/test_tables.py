@@ -42,7 +42,16 @@ def rows_of(source):
 
 
 def test_files_folders_and_globs(lake, s3):
-    patterns = ["t/day=1/[1].csv", "t/*/*.csv", "t/day=[2]", "t?", "**/*.csv", "t/**/day=2", "t"]
+    patterns = [
+        "t/day=1/[1].csv",
+        "t/*/*.csv",
+        "t/day=[2]",
+        "t?",
+        "**/*.csv",
+        "t/**/day=2",
+        "**/t2/**",
+        "t",
+    ]
     for pattern in patterns:
         assert rows_of(s3 / pattern) == rows_of(lake / pattern), pattern
     assert len(rows_of(s3 / "t")) == 6
@@ -73,7 +82,7 @@ def test_an_output_appears_whole_or_not_at_all_and_spares_the_input(lake, s3):
     with pytest.raises(KeyError), open_output(s3 / "out.csv.gz", []) as output:
         output.write(b"half")
         raise KeyError
-    assert not (s3 / "out.csv.gz").is_file()
+    assert not (s3 / "out.csv.gz").entry()
     with open_output(s3 / "out.csv.gz", []) as output:
         output.write(b"whole")
     assert gzip.decompress((s3 / "out.csv.gz").read_bytes()) == b"whole"

@@ -36,6 +36,9 @@ _AZURE_FIELDS = {
 
 def connect(scheme: str, bucket: str, retry_seconds: float) -> Client:
     """Sends no request. A request that fails is tried again for up to `retry_seconds`."""
+    # Compose and Helm leave variables empty to mean unset, and obstore would use them as they are.
+    for name in [name for name in _variables(scheme) if not os.environ.get(name)]:
+        os.environ.pop(name, None)
     for name in _ENDPOINTS[scheme]:
         if not re.fullmatch(r"(https?://[^\s@]+)?", os.environ.get(name, "")):
             raise _misconfigured(f"{name} must be a URL such as https://HOST:PORT.")
@@ -60,8 +63,7 @@ def connect(scheme: str, bucket: str, retry_seconds: float) -> Client:
     except BucketError:
         raise
     except Exception as error:  # Its text may quote a key.
-        names = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}[scheme]
-        given = ", ".join(sorted(name for name in os.environ if name.startswith(names)))
+        given = ", ".join(_variables(scheme))
         raise _misconfigured(
             f"The settings for {scheme}:// cannot be used ({type(error).__name__}). Check these "
             f"variables, and the files that they name: {given or 'none is set'}."
@@ -153,6 +155,11 @@ def _azure_settings() -> dict[str, Any]:
             "AZURE_STORAGE_CONNECTION_STRING."
         )
     return settings
+
+
+def _variables(scheme: str) -> list[str]:
+    prefix = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}[scheme]
+    return sorted(name for name in os.environ if name.startswith(prefix))
 
 
 def _any_set(*names: str) -> bool:

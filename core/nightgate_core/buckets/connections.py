@@ -51,7 +51,8 @@ class Connection:
         except BaseException as error:
             # A panic in obstore is no `Exception`. A local file's error has an `errno`.
             is_missing = isinstance(error, FileNotFoundError) and error.errno is None
-            if not (is_missing or type(error).__module__.startswith(("obstore", "pyo3"))):
+            is_obstores = type(error).__module__.startswith(("obstore", "pyo3"))
+            if not (is_missing or is_obstores or isinstance(error, NotImplementedError)):
                 raise
             failure = explain(error, url)
             self._is_down = getattr(failure, "code", None) == Code.UNAVAILABLE

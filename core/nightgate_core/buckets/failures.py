@@ -4,6 +4,7 @@ obstore's own text is never shown. It quotes the request's URL, which may carry 
 store's answer, which may repeat the key and the session token.
 """
 
+import errno
 import re
 
 from nightgate_core.errors import Code, InputError, StatusError
@@ -41,9 +42,14 @@ class BucketRefusal(BucketError):
     exit_code = InputError.exit_code
 
 
+def missing(url: str) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, "No such object", url)
+
+
 def explain(error: BaseException, url: str) -> Exception:
     """`FileNotFoundError` stands for a missing object, and `FileExistsError` for a lost race."""
-    text, kind, scheme = str(error), type(error).__name__, url.partition(":")[0]
+    text, kind = str(error), type(error).__name__
+    scheme, _, bucket_and_key = url.partition("://")
     status, code, host = (_found(pattern, text) for pattern in (_STATUS, _ERROR_CODE, _HOST))
     answer = " ".join(filter(None, (status, code)))
 
@@ -51,11 +57,11 @@ def explain(error: BaseException, url: str) -> Exception:
         return BucketRefusal(code, f"Cannot use {url}: {reason}")
 
     if code in ("NoSuchBucket", "ContainerNotFound"):
-        return refusal(f"the bucket {url.split('/')[2]!r} does not exist at {host}.")
+        return refusal(f"the bucket {bucket_and_key.partition('/')[0]!r} does not exist at {host}.")
     if isinstance(error, FileNotFoundError):
-        return FileNotFoundError(2, "No such object", url)
+        return missing(url)
     if kind in ("AlreadyExistsError", "PreconditionError"):
-        return FileExistsError(17, "Another writer has changed it", url)
+        return FileExistsError(errno.EEXIST, "Another writer has changed it", url)
     if kind == "InvalidPathError":
         return refusal(
             f"it holds an object named {_found(_BAD_KEY, text)!r}. Rename or delete that: a name "
@@ -68,8 +74,10 @@ def explain(error: BaseException, url: str) -> Exception:
     if status in ("401", "403") or code in ("ExpiredToken", "InvalidToken"):
         reason = f"access is denied ({answer}). Check {_CREDENTIALS[scheme]}."
         return refusal(reason, Code.PERMISSION_DENIED)
-    if _TOKEN_REQUEST.search(text.replace(url.split("/", 2)[2], "")):
-        reason = f"no credentials could be had from {host}. Check {_CREDENTIALS[scheme]}."
+    if kind == "UnauthenticatedError" or _TOKEN_REQUEST.search(text.replace(bucket_and_key, "")):
+        reason = (
+            f"no credentials could be had{host and f' from {host}'}. Check {_CREDENTIALS[scheme]}."
+        )
     elif status == "501" or (status.startswith("4") and status not in ("408", "409", "429")):
         return refusal(f"{host} refused the request ({answer}).")
     elif status:

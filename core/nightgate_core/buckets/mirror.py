@@ -7,6 +7,7 @@ the process ends or, if it is killed, when the next one starts.
 import atexit
 import os
 import shutil
+import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -60,7 +61,7 @@ def path_of(source: BucketPath) -> Path:
 
 def origin(path: Path) -> Location:
     """The object or folder that `path` is a copy of. Any other path stands for itself."""
-    if not (_folder and path.is_relative_to(_folder.path)):
+    if not (_folder and any(path.is_relative_to(_folder.path / scheme) for scheme in SCHEMES)):
         return path
     scheme, bucket, *key = path.relative_to(_folder.path).parts
     return BucketPath(scheme, bucket, "/".join(key))
@@ -146,6 +147,9 @@ def download(
         for path, (source, entry) in wanted.items():
             os.utime(partial[path], (entry.modified, entry.modified))
             partial.pop(path).replace(_new_file(path, source))
+    except OSError as error:
+        reason = f"{error.strerror}. Files from a bucket are copied there, and TMPDIR moves that"
+        raise OSError(error.errno, reason, tempfile.gettempdir()) from error
     finally:
         for path in partial.values():
             path.unlink(missing_ok=True)

@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple
 
 from nightgate_core.buckets.connections import Connection, in_parallel
-from nightgate_core.errors import InputError
+from nightgate_core.buckets.failures import BucketRefusal, missing
+from nightgate_core.errors import Code, InputError
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -93,6 +94,20 @@ class BucketPath:
     def _request(self) -> contextlib.AbstractContextManager["Client"]:
         return self.connection.request(str(self))
 
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator["Client"]:
+        """S3 denies access to a missing object if the caller may not list the whole bucket."""
+        try:
+            with self._request() as client:
+                yield client
+        except BucketRefusal as error:
+            if (
+                error.code == Code.PERMISSION_DENIED
+                and self.name not in self.parent.listing().files
+            ):
+                raise missing(str(self)) from None
+            raise
+
     def listing(self) -> Listing:
         """Takes one request for each thousand names."""
         with self._request() as client:
@@ -127,15 +142,12 @@ class BucketPath:
 
     def entry(self) -> Entry | None:
         """None if no object has this name."""
-        with contextlib.suppress(FileNotFoundError), self._request() as client:
+        with contextlib.suppress(FileNotFoundError), self._reading() as client:
             return _entry(client.head(self.key)) if self.key else None
         return None
 
-    def is_file(self) -> bool:
-        return self.entry() is not None
-
     def read(self) -> tuple[bytes, Entry, Revision]:
-        with self._request() as client:
+        with self._reading() as client:
             answer = client.get(self.key)
             meta = answer.meta
             return bytes(answer.bytes()), _entry(meta), _revision(meta)

@@ -82,14 +82,15 @@ class BucketStore(RecordingStore):
     def scan(self) -> DirectoryScan:
         now, listing = time.monotonic(), self._base.listing()
         changed, limits = (listing.files.get(name) for name in (_CHANGED, LIMITS_FILE))
-        revision, decisions = changed.etag if changed else "", self._scan.decisions
+        revision = changed.etag if changed else ""
         if revision != self._scan.revision:
             self._changed_at = now
         # A writer may die after its decision, so the listing after a change is repeated once.
         is_recent = self._decisions_read_at < self._changed_at + _WRITE_SECONDS
         if is_recent or now - self._decisions_read_at > _CLOSER_LOOK_SECONDS:
-            decisions, self._decisions_read_at = self._records.decisions(), now
-        versions = self._note_folders(listing)
+            self._records.decisions()
+            self._decisions_read_at = now
+        versions, decisions = self._note_folders(listing), self._records.known_decisions
         names = {*listing.files, *(name for name in listing.folders if not is_version_name(name))}
         skipped = frozenset(name for name in names if name[0] != "." and name != LIMITS_FILE)
         limits_revision = limits.etag if limits else ""
@@ -146,6 +147,9 @@ class BucketStore(RecordingStore):
     @with_deadline
     def locate(self, number: int) -> Path:
         return self._versions.locate(self.place(number))
+
+    def remove_copies(self) -> None:
+        mirror.remove_folder(self._base)
 
     @with_deadline
     def record(self, decision: Decision) -> None:

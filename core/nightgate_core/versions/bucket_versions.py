@@ -44,7 +44,7 @@ Files = dict[str, Entry]
 def files_of(folder: BucketPath) -> Files:
     # The object that marks an empty folder is listed like an empty file, but is not one.
     files = folder.walk(note_progress)
-    return {name: e for name, e in files.items() if e.size or (folder / name).is_file()}
+    return {name: e for name, e in files.items() if e.size or (folder / name).entry()}
 
 
 def stamp_of(files: Files) -> Stamp:

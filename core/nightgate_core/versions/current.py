@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from nightgate_core.buckets.mirror import with_urls
 from nightgate_core.errors import Code, InputError, StatusError
 from nightgate_core.versions.decisions import Decision, Decisions
 from nightgate_core.versions.limits import Mode
@@ -135,7 +136,7 @@ class CurrentVersions:
             )
         except subprocess.TimeoutExpired:
             return StatusError(Code.DEADLINE_EXCEEDED, "Loading it did not finish.")
-        reason = done.stdout.strip() or "Loading it crashed the process."
+        reason = with_urls(done.stdout.strip()) or "Loading it crashed the process."
         return StatusError(Code.FAILED_PRECONDITION, reason) if done.returncode else None
 
     def _configured_mode(self) -> Mode:

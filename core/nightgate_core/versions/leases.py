@@ -1,4 +1,4 @@
-"""A lock in a bucket: an object that its holder keeps rewriting, and that others may take after.
+"""A lock in a bucket: an object that its holder keeps rewriting. It expires if that stops.
 
 No machine's clock is compared with another's. A lease's age is counted on the store's clock, and
 each rewrite depends on the one before, so a holder that was replaced finds that out.
@@ -78,12 +78,15 @@ class Lease:
 
     def take(self, abandoned: Holder | None = None) -> bool:
         """Takes a lease that is free, or is still as `abandoned` left it. False if it is not."""
-        if not self._write(abandoned.revision if abandoned else "absent"):
-            return False
         if self._locks:
-            with contextlib.suppress(OSError):  # Others then wait for it to expire.
+            with contextlib.suppress(OSError):  # Without it, others wait for the lease to expire.
                 self._locks.mkdir(parents=True, exist_ok=True)
                 self._local_lock = open_locked(self._locks / str(self._content.token))
+        with contextlib.ExitStack() as unless_taken:
+            unless_taken.callback(self._unlock)
+            if not self._write(abandoned.revision if abandoned else "absent"):
+                return False
+            unless_taken.pop_all()
         threading.Thread(target=self._keep, daemon=True).start()
         return True
 
@@ -104,6 +107,9 @@ class Lease:
     def stop(self) -> None:
         """Leaves the lease to expire."""
         self._stopped.set()
+        self._unlock()
+
+    def _unlock(self) -> None:
         if lock := self._local_lock:
             Path(lock.name).unlink(missing_ok=True)
             lock.close()

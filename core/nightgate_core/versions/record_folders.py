@@ -42,7 +42,7 @@ class RecordFolders:
             self._server_folders.append(own / "servers")
         self._listings: list[list[str]] = []
         self._known: dict[str, Decision | None] = {}
-        self._decisions = Decisions()
+        self.known_decisions = Decisions()  # As `decisions` last gave them.
         self._nights: dict[str, Night] = {}
 
     def decisions(self) -> Decisions:
@@ -56,9 +56,9 @@ class RecordFolders:
                 new = list(filter(_is_record, set(names) - known.keys()))
                 known |= _read_each(folder, new, lambda p: decode_decision(p.name, p.read_bytes()))
             if len(known) > len(self._known):
-                self._known, self._decisions = known, Decisions(filter(None, known.values()))
+                self._known, self.known_decisions = known, Decisions(filter(None, known.values()))
             self._listings = listings
-        return self._decisions
+        return self.known_decisions
 
     def write_decision(self, decision: Decision, *, is_mounted: bool) -> None:
         folders = self._decision_folders

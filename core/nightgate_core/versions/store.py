@@ -147,6 +147,9 @@ class VersionStore(ABC):
     def locate(self, number: int) -> Path:
         """A local folder to read a version or refused export from. It may be the original."""
 
+    def remove_copies(self) -> None:  # noqa: B027
+        """Frees whatever local space `fetch` and `locate` took, but for the snapshots."""
+
     @abstractmethod
     def record(self, decision: Decision) -> None:
         """A person's decision must reach every server. A server may keep its own to itself."""

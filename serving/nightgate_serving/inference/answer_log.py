@@ -28,6 +28,7 @@ _WRITE_SECONDS = 1.0  # A worker that is killed loses about this much.
 # Hashing this many holds up the loop for under a millisecond. The bytes are those of the requests.
 _BLOCK_ROWS, _BLOCK_BYTES = 4096, 8 << 20
 _MAX_WAITING_BYTES = 32 << 20  # For each model: two million answers of a two-class one.
+_MAX_SLOWDOWN = 32  # About five minutes between tries, in a bucket.
 _BYTES_A_BLOCK = 300  # What even an empty one takes.
 
 
@@ -100,14 +101,16 @@ class _Writer:
         self.flush()
 
     def _write_all(self) -> None:
-        is_last = False
+        is_last, slowdown = False, 1
         while not is_last:
             self._is_due.wait()
             self._is_due.clear()
             is_last = self._is_closing.is_set()
             if self._waiting:
                 self._write(list(self._waiting.copy()))
-                self._is_closing.wait(self._store.pace.answer_seconds)
+                # Each try sends all that waits, and a read-only replica's tries always fail.
+                slowdown = min(2 * slowdown, _MAX_SLOWDOWN) if self._is_failing else 1
+                self._is_closing.wait(slowdown * self._store.pace.answer_seconds)
 
     def _write(self, blocks: list[AnswerBlock]) -> None:
         try:

@@ -121,6 +121,8 @@ class ModelController:
         self._tasks.cancel()
         self.is_settled.set()
         await self._recorder.close()
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(self._store.remove_copies)
 
     async def configure(self, config: ModelConfig) -> None:
         """Takes up a new selection of versions. The base path must be the same."""

@@ -32,12 +32,11 @@ def local_matches(source: BucketPath) -> list[Path]:
         objects |= {folder / name: entry for name, entry in files.items()}
     mirror.add_placeholders(objects)
     in_parallel(_note_versioned_table, {above for path in matches for above in _above(path)})
-    return [path for path in map(mirror.path_of, sorted(matches)) if path.exists()]
+    return [path for path in sorted(map(mirror.path_of, matches)) if path.exists()]
 
 
 def _named(source: BucketPath) -> Matches:
-    # Asking for an object gives no reason for a refusal. The listing does.
-    with contextlib.suppress(BucketRefusal):
+    with contextlib.suppress(BucketRefusal):  # The credentials may reach only inside a folder.
         if (entry := source.entry()) and entry.size:
             return {source: entry}
     if source.is_dir():
@@ -70,7 +69,7 @@ def _matching(folder: BucketPath, parts: list[str]) -> Matches:
 def _fits(names: list[str], parts: list[str]) -> bool:
     """As in a shell, a wildcard passes over hidden names, and `**` is any number of folders."""
     if not (names and parts):
-        return not (names or parts)
+        return not names and set(parts) <= {_DEPTHS}
     is_visible = not names[0].startswith(".") or parts[0].startswith(".")
     if parts[0] == _DEPTHS:
         return _fits(names, parts[1:]) or (is_visible and _fits(names[1:], parts))
