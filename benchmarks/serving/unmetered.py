@@ -3,8 +3,8 @@
 import sys
 
 from nightgate.cli import main
-from nightgate_serving.inference.answer_log import AnswerLog
+from nightgate_serving.inference.answer_log import VersionAnswers
 from nightgate_serving.telemetry.counters import LatencyHistogram
 
-LatencyHistogram.add = LatencyHistogram.add_all = AnswerLog.of_version = lambda *_: None
+LatencyHistogram.add = LatencyHistogram.add_all = VersionAnswers.add = lambda *_: None
 sys.exit(main())

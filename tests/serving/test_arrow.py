@@ -78,8 +78,8 @@ LEAVES = [
 
 
 @st.composite
-def columns(draw, rows, depth=0):
-    kind, cells = draw(st.sampled_from(LEAVES))
+def columns(draw, rows, depth=0, leaves=LEAVES):
+    kind, cells = draw(st.sampled_from(leaves))
     has_nulls, layout = draw(st.booleans()), draw(st.sampled_from(["fixed", "list", "ragged"]))
     cells = cells | st.none() if has_nulls else cells
     for _ in range(depth):
@@ -112,6 +112,19 @@ def test_a_table_export_reads_arrow_as_it_reads_json(data, rows, options):
     for name in data.draw(st.sets(st.sampled_from([*cells, "extra"]), min_size=1, max_size=2)):
         arrays[name], cells[name] = data.draw(columns(rows, depth=int(name == "v")))
     assert_like_json(pa.table(arrays), cells, endpoint, **options)
+
+
+@settings(seeded, max_examples=300)
+@given(st.data(), st.integers(1, 4))
+def test_a_table_without_vectors_is_read_at_once_as_json_is(data, rows):
+    kinds = {"a": "number", "b": "number", "c": "category", "d": "category"}
+    names = data.draw(st.lists(st.sampled_from("abcd"), min_size=1, unique=True))
+    endpoint = table_endpoint(*(Column(name, kinds[name]) for name in names))
+    arrays, cells = {}, {}
+    for name in data.draw(st.permutations("abcd")):
+        leaves = LEAVES[1:7] if kinds[name] == "number" else LEAVES[7:9]
+        arrays[name], cells[name] = data.draw(columns(rows, leaves=leaves))
+    assert_like_json(pa.table(arrays), cells, endpoint)
 
 
 @pytest.fixture(scope="module")
@@ -199,12 +212,18 @@ def test_columns_that_share_one_long_name_are_refused_unread():
         measure(bytes(body))
 
 
-def test_mangled_streams_are_read_or_refused_and_never_crash():
-    endpoint = table_endpoint(
-        *(Column(name, "category") for name in ("text", "view", "coded", "count", "home.city")),
-        Column("at", "date"),
-        Column("price", "number"),
-        Column("v", "number", 2),
+@pytest.mark.parametrize("is_plain", [True, False])
+def test_mangled_streams_are_read_or_refused_and_never_crash(is_plain):
+    plain = table_endpoint(Column("text", "category"), Column("count", "number"))
+    endpoint = (
+        plain
+        if is_plain
+        else table_endpoint(
+            *(Column(name, "category") for name in ("text", "view", "coded", "count", "home.city")),
+            Column("at", "date"),
+            Column("price", "number"),
+            Column("v", "number", 2),
+        )
     )
     words = ["a", None, "a text that is too long to sit inline"]
     table = pa.table(

@@ -209,6 +209,21 @@ def test_a_packed_message_is_read_as_the_general_reader_would(data):
 
 
 @seeded
+@given(st.data(), st.booleans())
+def test_a_response_is_what_protobuf_would_have_written(data, as_content):
+    shapes = hnp.array_shapes(min_dims=0, max_dims=2, min_side=0, max_side=80)
+    arrays = hnp.arrays(st.sampled_from(["f4", "f8", "i4"]), shapes, elements=st.integers(-9, 9))
+    outputs = data.draw(st.dictionaries(texts, arrays, max_size=3))
+    source = SimpleNamespace(model="m", version=data.draw(st.integers(0, 300)), signature="s")
+    spec = {"name": "m", "version": {"value": source.version}, "signature_name": "s"}
+    expected = inference_pb2.PredictResponse(model_spec=spec)
+    for alias, array in outputs.items():
+        fill_proto(expected.outputs[alias], array, as_content=as_content)
+    content = grpc_messages.predict_response(source, as_content, outputs)
+    assert inference_pb2.PredictResponse.FromString(content) == expected
+
+
+@seeded
 @given(st.data(), st.lists(st.integers(1, 2), min_size=1, max_size=4))
 def test_merged_answers_are_written_as_each_would_be_alone(data, sizes):
     outputs = {}

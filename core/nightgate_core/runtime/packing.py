@@ -52,11 +52,15 @@ class Packing:
 
     def pack_flat(self, rows: int, numbers: Array, texts: Sequence[Any]) -> Feed:
         """Packs values that are listed column after column. Raises TypeError for a non-string."""
+        return self.pack_ready(rows, numbers, ready_strings(texts))
+
+    def pack_ready(self, rows: int, numbers: Array, texts: Array) -> Feed:
+        """Like `pack_flat`, for texts as `ready_strings` gives them."""
         packed = {}
         if self.numbers:
             packed[NUMBERS] = numbers.reshape(-1, rows).T
         if self.texts:
-            packed[TEXTS] = ready_strings(texts).reshape(-1, rows).T
+            packed[TEXTS] = texts.reshape(-1, rows).T
         return Feed(packed, self._unpack, rows)
 
     def _unpack(self, packed: Tensors) -> Tensors:

@@ -24,9 +24,9 @@ RECORD = np.dtype(f"V{RECORD_BYTES}")
 _MAX_VIEWED_STRINGS, _MAX_VIEWED_BYTES = 20_000, 128
 _MAX_CACHED_RECORDS = 50_000
 _MANY = 500  # From here on, NumPy's fixed cost pays.
-# For each length, the bytes of a record that hold text.
-_TEXT_MASKS = np.frombuffer(
-    b"".join((b"\0" + b"\xff" * size).ljust(RECORD_BYTES, b"\0") for size in range(RECORD_BYTES)),
+# For each length, a mask of the bytes that an inline record uses.
+_USED_BYTES = np.frombuffer(
+    b"".join((b"\xff" * (1 + size)).ljust(RECORD_BYTES, b"\0") for size in range(RECORD_BYTES)),
     RECORD,
 )
 
@@ -105,7 +105,9 @@ def ready_spans(content: bytes, starts: Array, lengths: Array) -> Array:
     """Like `ready_strings`, for strings that lie in `content`. The spans must be inside it."""
     padded = b"".join((b"\0", content, bytes(RECORD_BYTES)))
     table = _cut(padded, starts, lengths)
-    if len(long_ones := np.flatnonzero(lengths > _INLINE_BYTES)):
+    words = table.view(np.uint64)
+    words &= _USED_BYTES.take(lengths, mode="clip").view(np.uint64)  # Each must end with a zero.
+    if len(long_ones := (lengths > _INLINE_BYTES).nonzero()[0]):
         spans = zip((starts[long_ones] + 1).tolist(), lengths[long_ones].tolist(), strict=True)
         values = [padded[start : start + length] for start, length in spans]
         records, gaps = _looked_up(values)
@@ -148,12 +150,10 @@ def _cut_from_one_text(values: Sequence[Any]) -> tuple[Array, Array] | None:
 def _cut(padded: bytes, places: Array, lengths: Array) -> Array:
     """Inline records for the strings that each start one byte after a place in `padded`.
 
-    The 24 bytes from such a place need only the length put first, and what follows the string
-    cleared. The records of longer strings are wrong, and must be replaced.
+    The 24 bytes from such a place lack only the length, if a zero follows the string. What comes
+    after that zero is never read. The records of longer strings are wrong, and must be replaced.
     """
     table: Array = np.ndarray(len(padded) - RECORD_BYTES + 1, RECORD, padded, strides=(1,))[places]
-    words = table.view(np.uint64)
-    words &= _TEXT_MASKS.take(lengths, mode="clip").view(np.uint64)
     table.view(np.uint8)[::RECORD_BYTES] = lengths << 2
     return table
 

@@ -4,7 +4,7 @@ import pickle
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -76,8 +76,7 @@ class SampledRows:
         )
 
 
-@dataclass(frozen=True)
-class RequestShape:
+class RequestShape(NamedTuple):
     """How a caller spells its requests."""
 
     uses_names: bool = True

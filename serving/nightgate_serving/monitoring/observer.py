@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
-from nightgate_core.data.rows import join, row_count, row_form, stacked, take
+import numpy as np
+
+from nightgate_core.data.rows import row_count, stacked, take
 from nightgate_core.data.saved_model import DEFAULT_SIGNATURE
 from nightgate_core.data.schema import Schema
-from nightgate_core.data.tensors import Tensors
+from nightgate_core.data.tensors import Array, Tensors
 from nightgate_core.gate.pairs import as_cube, join_outputs
 from nightgate_core.gate.roles import infer_role
 from nightgate_core.runtime.feed import Feed
@@ -15,7 +17,7 @@ from nightgate_serving.monitoring.sampler import Sampler
 
 _MAX_INTACT_BYTES = 1 << 20
 _MAX_PENDING_BYTES = 256 << 10  # Sketching more at once would hold up callers.
-_BYTES_A_BATCH = 500  # What holding on to one costs, apart from its values.
+_MAX_PENDING_BATCHES = 128  # They are then joined, since each small array is mostly overhead.
 _MAX_REQUEST_SHAPES = 64
 _ROLE_ROWS = 100  # The first rows, from which the outputs' roles are inferred.
 
@@ -38,7 +40,8 @@ class Observer:
         self._has_independent_rows, self._columns = has_independent_rows, columns
         self._seen = Observation(*self._subject)
         self._sampler = Sampler(signature, columns)
-        self._pending: list[Tensors] = []
+        # Each output's batches, by its name and the shape of a row.
+        self._pending: dict[tuple[str, tuple[int, ...]], list[Array]] = defaultdict(list)
         self._pending_bytes = 0
         self._latest_feed: Feed | None = None
         self._schema, self._role_rows_left = schema, _ROLE_ROWS
@@ -46,9 +49,9 @@ class Observer:
 
     def note(self, request_shape: RequestShape) -> None:
         request_shapes = self._seen.request_shapes
-        request_shapes.add(
-            request_shape if len(request_shapes) < _MAX_REQUEST_SHAPES else RequestShape()
-        )
+        if request_shape not in request_shapes:
+            has_room = len(request_shapes) < _MAX_REQUEST_SHAPES
+            request_shapes.add(request_shape if has_room else RequestShape())
 
     def answered(self, feed: Feed, outputs: Tensors, size: int) -> None:
         """`size` is the requests' bytes."""
@@ -63,9 +66,11 @@ class Observer:
             feed, numbers, rows = feed.stacked(), stacked(numbers), 1
         if feed and rows:
             self._sampler.offer(feed, numbers, rows, size, whole=whole)
-        self._pending.append(numbers)
-        self._pending_bytes += _BYTES_A_BATCH
-        for array in numbers.values():
+        for name, array in numbers.items():
+            parts = self._pending[name, array.shape[1:]]
+            parts.append(array)
+            if len(parts) == _MAX_PENDING_BATCHES:
+                parts[:] = [np.concatenate(parts)]
             self._pending_bytes += array.nbytes
         if self._pending_bytes > _MAX_PENDING_BYTES:
             self._sketch()
@@ -99,11 +104,8 @@ class Observer:
         self._role_rows_left -= rows or 1
 
     def _sketch(self) -> None:
-        alike: dict[object, list[Tensors]] = defaultdict(list)
-        for outputs in self._pending:
-            alike[row_form(outputs)].append(outputs)
-        self._pending, self._pending_bytes = [], 0
-        for parts in alike.values():
-            columns = series(join(parts), self._columns)
+        pending, self._pending, self._pending_bytes = self._pending, defaultdict(list), 0
+        for (output, _), parts in pending.items():
+            columns = series({output: np.concatenate(parts)}, self._columns)
             sketches = {self._prefix + name: Sketch(values) for name, values in columns.items()}
             merge_into(self._seen.sketches, sketches)

@@ -67,8 +67,8 @@ class ColumnReader:
                 self._count(pc.sum(pc.binary_length(values).take(column.indices)).as_py() or 0)
             return values.take(column.indices)
         if isinstance(kind, pa.UuidType):
-            cells = column.storage.to_pylist()
-            return _with_nulls([str(uuid.UUID(bytes=cell or bytes(16))) for cell in cells], column)
+            raw = column.storage.to_pylist()
+            return _with_nulls([str(uuid.UUID(bytes=cell or bytes(16))) for cell in raw], column)
         if isinstance(kind, pa.Bool8Type):
             return column.storage.cast(pa.bool_())
         if isinstance(kind, pa.BaseExtensionType):
@@ -87,9 +87,9 @@ class ColumnReader:
         column = self.plain(column)
         kind = column.type
         if kind.id in LISTS:
-            cells = iter(self.values(column.flatten()))
+            inner = iter(self.values(column.flatten()))
             lengths = column.value_lengths().to_pylist()
-            return [None if n is None else list(itertools.islice(cells, n)) for n in lengths]
+            return [None if n is None else list(itertools.islice(inner, n)) for n in lengths]
         if types.is_struct(kind):  # No input takes an object, so its fields need not be read.
             return [{} if is_valid else None for is_valid in column.is_valid().to_pylist()]
         if types.is_float32(kind) or (types.is_decimal(kind) and kind.scale):
@@ -130,6 +130,14 @@ class ColumnReader:
 
 def _unsupported(name: str, kind: object) -> StatusError:
     return invalid(f"Column {name!r} has the Arrow type {kind}, which no input takes.")
+
+
+def cells(lists: Column) -> Column:
+    """What a column of lists without nulls holds."""
+    if not types.is_fixed_size_list(lists.type):
+        return lists.flatten()
+    size = lists.type.list_size
+    return lists.values.slice(lists.offset * size, len(lists) * size)  # Quicker than `flatten`.
 
 
 def numbers(column: Column, dtype: Any) -> Array:

@@ -5,6 +5,7 @@ one length are converted whole. Anything else, and so every mistake, goes throug
 """
 
 import contextlib
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,6 +28,7 @@ from nightgate_serving.protocols.tf_serving.json_requests import check_filled_si
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 _MAX_EXACT_FLOAT32 = 2**24
+_TENSOR_TYPES = NUMBERS - {pa.bool_().id, pa.float16().id}  # What `to_tensor` can mix.
 
 
 @contextlib.contextmanager
@@ -37,6 +39,29 @@ def _as_bad_input() -> Iterator[None]:
         raise
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise malformed(str(error).partition("\n")[0]) from error
+
+
+class _Layout:
+    """Where a table export's inputs are in a schema. `shape` is None unless all are plain."""
+
+    def __init__(self, schema: Any, endpoint: TableEndpoint) -> None:
+        self.schema, packing = schema.remove_metadata(), endpoint.packing
+        self.numbers, self.texts = (
+            [-1 if column.width else schema.get_field_index(column.name) for column in group]
+            for group in (packing.numbers, packing.texts)
+        )
+        self.shape: RequestShape | None = None
+        if (
+            -1 not in self.numbers + self.texts
+            and all(schema.field(place).type.id in _TENSOR_TYPES for place in self.numbers)
+            and all(schema.field(place).type.id in TEXTS for place in self.texts)
+        ):
+            extras = endpoint.check_names(schema.names, extras_allowed=True)
+            self.shape = RequestShape(True, extras)
+
+
+# The latest for each model.
+_layouts: weakref.WeakKeyDictionary[Endpoint, _Layout] = weakref.WeakKeyDictionary()
 
 
 class ArrowRequest:
@@ -65,8 +90,26 @@ class ArrowRequest:
             raise invalid('The model has a sparse or ragged tensor. Send JSON, with "inputs".')
         check_filled_size(self._table.num_rows, endpoint, self._max_tensor_bytes)
         with _as_bad_input():
+            if isinstance(endpoint, TableEndpoint) and (packed := self._packed(endpoint)):
+                return *packed, self._ids(id_column)
             found, shape = self._input_columns(endpoint)
             return endpoint.encode(self._arrays(found, endpoint)), shape, self._ids(id_column)
+
+    def _packed(self, endpoint: TableEndpoint) -> tuple[Feed, RequestShape] | None:
+        """Converts all the columns in a few calls, if they are plain numbers and text."""
+        batches, layout = self._table.to_batches(), _layouts.get(endpoint)
+        if not (layout and layout.schema.equals(self._table.schema)):
+            layout = _layouts[endpoint] = _Layout(self._table.schema, endpoint)
+        if not (layout.shape and len(batches) == 1 and (rows := len(batch := batches[0]))):
+            return None
+        numbers = np.empty(0)
+        if layout.numbers:  # `validate` has checked all that there is to check in these.
+            numbers = np.asarray(batch.select(layout.numbers).to_tensor(True, row_major=False)).T
+        (texts := batch.select(layout.texts)).validate(full=True)
+        feed = endpoint.packing.pack_ready(
+            rows, numbers.astype(np.float32), _strings(texts.columns)
+        )
+        return feed, layout.shape
 
     def _input_columns(self, endpoint: Endpoint) -> tuple[dict[str, Column], RequestShape]:
         inputs, places = endpoint.signature.inputs, self._places
@@ -144,7 +187,7 @@ class ArrowRequest:
                 shape.append(int(sizes[0]))
             else:
                 break
-            column = self._reader.plain(column.flatten())
+            column = self._reader.plain(columns.cells(column))
         return column, shape
 
     def _spelled(self, column: Column, name: str, endpoint: TableEndpoint) -> Column:
@@ -192,7 +235,8 @@ def _holds(dtype: np.dtype[Any], column: Column, *, takes_flags: bool) -> bool:
 
 def _strings(parts: list[Column]) -> Array:
     """The texts of all `parts`, one after another, ready for TensorFlow. A null is empty."""
-    if len({part.type.id for part in parts}) > 1:
-        parts = [part.cast(pa.large_binary()) for part in parts]
-    joined = pa.concat_arrays(parts) if len(parts) > 1 else parts[0]
+    try:
+        joined = pa.concat_arrays(parts) if parts else ()
+    except pa.ArrowInvalid:  # Their types differ.
+        joined = pa.concat_arrays([part.cast(pa.large_binary()) for part in parts])
     return ready_spans(*columns.text_spans(joined)) if len(joined) else np.empty(0, object)

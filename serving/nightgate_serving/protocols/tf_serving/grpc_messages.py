@@ -1,6 +1,7 @@
 """Reads a PredictRequest quickly, and writes the responses to all three kinds of inference."""
 
 import contextlib
+import functools
 import math
 from typing import Any
 
@@ -13,10 +14,13 @@ from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.model import Signature
 from nightgate_core.runtime.packing import Packing
 from nightgate_proto import inference_pb2 as pb
-from nightgate_proto.tensor_pb2 import DT_FLOAT, DT_STRING, TensorProto
+from nightgate_proto.tensor_pb2 import DT_DOUBLE, DT_FLOAT, DT_STRING, TensorProto
 from nightgate_serving.inference.call import Source
 from nightgate_serving.inference.requests import Method
 from nightgate_serving.protocols.tf_serving.messages import classifications, regressions
+
+_LENGTH_DELIMITED, _MAP_VALUE = 2, 2  # A wire type and a field number, from protobuf's encoding.
+_MAX_REMEMBERED = 4096
 
 
 def packed_feed(request: pb.PredictRequest, packing: Packing, extras: int = 0) -> Feed | None:
@@ -72,11 +76,48 @@ def _name_answerer(spec: pb.ModelSpec, source: Source) -> None:
 
 
 def predict_response(source: Source, as_content: bool, outputs: Tensors) -> bytes:
-    response = pb.PredictResponse()
-    _name_answerer(response.model_spec, source)
+    """Floats are packed on the wire just as they are in an array, so they are copied whole."""
+    parts = [_answerer(source.model, source.version, source.signature)]
     for alias, array in outputs.items():
-        fill_proto(response.outputs[alias], array, as_content=as_content)
-    return response.SerializeToString()
+        if opening := _opening(alias, array.dtype, array.shape, as_content):
+            parts += opening, array.tobytes()
+        else:
+            response = pb.PredictResponse()
+            fill_proto(response.outputs[alias], array, as_content=as_content)
+            parts.append(response.SerializeToString())
+    return b"".join(parts)  # Messages that follow each other are read as one.
+
+
+@functools.lru_cache(maxsize=_MAX_REMEMBERED)
+def _answerer(model: str, version: int, signature: str) -> bytes:
+    spec = pb.ModelSpec(name=model, version={"value": version}, signature_name=signature)
+    return pb.PredictResponse(model_spec=spec).SerializeToString()
+
+
+@functools.lru_cache(maxsize=_MAX_REMEMBERED)
+def _opening(alias: str, dtype: np.dtype[Any], shape: tuple[int, ...], as_content: bool) -> bytes:
+    """A response with this one output of floats, up to its values. Empty for any other output."""
+    if dtype.char not in "fd" or not (size := math.prod(shape) * dtype.itemsize):
+        return b""
+
+    def field(number: int, start: bytes) -> bytes:
+        """A field whose content is `start`, and then the values."""
+        return _varint(number << 3 | _LENGTH_DELIMITED) + _varint(len(start) + size) + start
+
+    dimensions = {"dim": [{"size": length} for length in shape]}
+    tensor = TensorProto(
+        dtype=DT_FLOAT if dtype.char == "f" else DT_DOUBLE, tensor_shape=dimensions
+    )
+    values = "tensor_content" if as_content else "float_val" if dtype.char == "f" else "double_val"
+    start = tensor.SerializeToString() + field(tensor.DESCRIPTOR.fields_by_name[values].number, b"")
+    key = pb.PredictResponse.OutputsEntry(key=alias).SerializeToString()
+    return field(pb.PredictResponse.OUTPUTS_FIELD_NUMBER, key + field(_MAP_VALUE, start))
+
+
+def _varint(number: int) -> bytes:
+    return (
+        bytes([number & 0x7F | 0x80]) + _varint(number >> 7) if number > 0x7F else bytes([number])
+    )
 
 
 def _result(source: Source, method: Method, rows: int, outputs: Tensors) -> pb.InferenceResult:
