@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def main():
         sys.exit(f"Install {' and '.join(missing)}.")
     install_peers(options.work)
     leave_the_network()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the servers are stopped too.
 
     comparisons, costs, memory = [], [], {}
     try:

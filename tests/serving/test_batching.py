@@ -1,12 +1,25 @@
+import asyncio
 import contextlib
+import hashlib
 import json
+import math
 import os
 import signal
+import tempfile
+from types import SimpleNamespace
 
 import grpc
+import numpy as np
 import pytest
 
+from nightgate_core.runtime.feed import Feed
 from nightgate_proto import gate_pb2
+from nightgate_serving.config.settings import Settings
+from nightgate_serving.inference.batch_queue import BatchQueue
+from nightgate_serving.inference.call import Call, Decoded, Source
+from nightgate_serving.inference.context import WorkerContext
+from nightgate_serving.ipc.messages import RequestShape
+from nightgate_serving.telemetry.counters import Counters
 from tests.support.server import Server
 from tests.support.upstream import Stubs, predict_request
 from tests.support.wire import Wire, request
@@ -84,3 +97,32 @@ def test_a_stream_answers_in_order_and_a_bad_message_fails_alone(batching):
         -1 if reply.HasField("error") else reply.response.outputs["x"].float_val[0]
         for reply in replies
     ] == values
+
+
+@pytest.mark.parametrize(("cores", "shares"), [(1, [512]), (2, [256, 256])])
+def test_heavy_calls_on_one_worker_are_shared_out_over_its_cores(cores, shares):
+    runs = []
+
+    def run(feed, wanted):
+        runs.append(feed.rows)
+        hashlib.pbkdf2_hmac("sha256", b"", b"", 200 * feed.rows)  # Some milliseconds of work.
+        return feed.inputs()
+
+    async def serve(counters):
+        shared = WorkerContext(Settings(model_threads=cores), counters, [], counters)
+        cell, answered = counters.counter("unread"), asyncio.Queue()
+        endpoint = SimpleNamespace(run=run, merges=True, max_rows=1000, has_steady_cost=True)
+        queue = BatchQueue(Source("m", 1, "s", None, cell, cell, cell), endpoint, shared)
+        caller = SimpleNamespace(states_deadline=True, respond=answered.put_nowait)
+        for _ in range(2):  # The first round shows the queue how heavy the model is.
+            runs.clear()
+            for _ in range(16):
+                call = Call(caller, shared.hook, shared.meters.get("", "", ""), "", 0, 0, math.inf)
+                queue.submit(
+                    call, Decoded(Feed({"x": np.zeros(32)}), lambda _: b"", RequestShape())
+                )
+            assert [(await answered.get()).outcome for _ in range(16)] == [b""] * 16
+
+    with tempfile.TemporaryFile() as file:
+        asyncio.run(serve(Counters(file.fileno())))
+    assert runs == shares

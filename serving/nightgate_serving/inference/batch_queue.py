@@ -21,7 +21,12 @@ _STALL_SECONDS, _STALL_PENALTY_SECONDS = 0.2, 60
 # How long one queue may run batches before the loop reads requests again. A queue that is behind
 # takes short turns, so that new calls are seen, and if need be refused, as they come.
 _TURN_SECONDS, _SHORT_TURN_SECONDS = 0.02, 0.004
-_ENOUGH_ROWS = 128  # Merging more costs more in copying than it gains, unless the model is slow.
+# A call of this many rows is merged only if it is a few small arrays, or if the model is slow.
+# Otherwise its values would leave the processor's cache, which costs more than merging gains.
+_ENOUGH_ROWS = 128
+# Calls that would keep the model busy this long are shared out over the threads, to use idle cores.
+_HEAVY_SECONDS = 0.001
+_MIN_SHARE_ROWS = 32  # With fewer, a run mostly waits for its weights, and takes nearly as long.
 # After so many calls in a row have come alone, only one in a few waits to see if others follow.
 _LONE_CALLS, _LONE_CALLS_A_LOOK = 16, 8
 _DECODED = BatchCodec()
@@ -31,7 +36,8 @@ class BatchQueue:
     """Runs calls in order of arrival, on the event loop if they are quick and else on threads.
 
     A call waits only for the rest of the loop's turn, in which others may arrive to be merged with
-    it. The two methods that take a call raise `StatusError` to refuse it.
+    it. A connection reaches only one worker, so heavy work is shared out over its threads.
+    The two methods that take a call raise `StatusError` to refuse it.
     """
 
     def __init__(
@@ -49,6 +55,8 @@ class BatchQueue:
         self._loop = asyncio.get_running_loop()
         self._is_scheduled = self._is_behind = self._is_slow = False
         self._quick_bytes = 0  # Batches up to this size have been quick.
+        self._has_cores = shared.settings.model_threads > 1
+        self._heavy_rows = math.inf  # From this many rows on, a run takes `_HEAVY_SECONDS`.
         self._threads_only_until = (
             -math.inf if runs_on_loop and endpoint.has_steady_cost else math.inf
         )
@@ -79,7 +87,7 @@ class BatchQueue:
                 self._start_batches()
                 return
             self._schedule()
-        if rows and rows >= _ENOUGH_ROWS and not is_behind:
+        if rows and rows >= _ENOUGH_ROWS and codec.holds_objects and not is_behind:
             self._start_batches()  # While its values are still in the processor's cache.
 
     def _schedule(self) -> None:
@@ -114,8 +122,9 @@ class BatchQueue:
             self.backlog.charge()
 
     def _merges(self, call: Call) -> bool:
-        is_small = (call.rows or 0) < _ENOUGH_ROWS or self._is_slow
-        return is_small and call.group is not None and self.endpoint.merges
+        gains = (call.rows or 0) < _ENOUGH_ROWS or self._is_slow
+        gains = gains or (call.bytes <= SMALL_BYTES and not call.codec.holds_objects)
+        return gains and call.group is not None and self.endpoint.merges
 
     def _start_batch(self) -> None:
         backlog, now, seconds_left = self.backlog, monotonic(), math.inf
@@ -132,7 +141,8 @@ class BatchQueue:
         batch = Batch(self.source, [first], first.rows, first.bytes, now)
         if self._waiting and first.rows and self._merges(first):
             self._merge_into(batch, first.rows, seconds_left)
-        if batch.bytes <= self._quick_bytes and now > self._threads_only_until:
+        is_shared = (batch.rows or 1) >= self._heavy_rows and (self._waiting or self._running)
+        if batch.bytes <= self._quick_bytes and now > self._threads_only_until and not is_shared:
             self._run(batch)
             self._turn_seconds += batch.seconds
             self._finish(batch)
@@ -145,7 +155,8 @@ class BatchQueue:
         """Adds the calls that follow, as long as the first would still be answered in time."""
         waiting, calls, size, now = self._waiting, batch.calls, batch.bytes, batch.started
         group, max_rows, is_timed = calls[0].group, self.endpoint.max_rows, seconds_left < math.inf
-        while waiting and (call := waiting[0]).group == group:
+        share = self._share(rows * (len(waiting) + 1), now)
+        while waiting and rows < share and (call := waiting[0]).group == group:
             total = rows + (call.rows or 0)
             if total > max_rows or call.deadline < now:
                 break
@@ -155,6 +166,11 @@ class BatchQueue:
             calls.append(waiting.popleft())
         self.backlog.bytes -= size - batch.bytes
         batch.rows, batch.bytes = rows, size
+
+    def _share(self, waiting_rows: int, now: float) -> float:
+        """The rows for one batch, if each free thread is to get as many."""
+        free = max(self.backlog.threads.at(now) - len(self._running), 1)
+        return max(waiting_rows / free, self._heavy_rows, _MIN_SHARE_ROWS) if free > 1 else math.inf
 
     def _run(self, batch: Batch) -> None:
         calls, started = batch.calls, monotonic()
@@ -208,6 +224,11 @@ class BatchQueue:
     def _learn_speed(self, batch: Batch) -> None:
         size, seconds = batch.bytes, batch.seconds
         self._is_slow = batch.model_seconds > _QUICK_SECONDS * len(batch.calls)
+        if self._has_cores and not batch.error:
+            # On a thread, time spent waiting for a core or for the interpreter does not count.
+            busy = min(batch.model_seconds, batch.cpu_seconds or math.inf)
+            if busy > _HEAVY_SECONDS or (batch.rows or 1) >= self._heavy_rows:
+                self._heavy_rows = (batch.rows or 1) * _HEAVY_SECONDS / max(busy, 1e-6)
         if seconds < _QUICK_SECONDS and not batch.error:  # A slow model, too, can fail quickly.
             if self._quick_bytes < 2 * size:
                 self._quick_bytes = 2 * size

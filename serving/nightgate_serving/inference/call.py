@@ -150,6 +150,8 @@ class BatchCodec:
     lighter payloads, and to convert a whole batch at once. It may be called on any thread.
     """
 
+    holds_objects = False  # Whether a payload has a Python object for each value.
+
     def gather(self, calls: list[Call]) -> tuple[Feed, Sequence[str]]:
         """The feed, and the outputs that are wanted of it. None named means all."""
         first: Decoded = calls[0].payload

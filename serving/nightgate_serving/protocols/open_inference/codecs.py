@@ -50,6 +50,7 @@ class Codec(BatchCodec):
         endpoint, names = queue.endpoint, [heading.name for heading in form.headings]
         wanted = _wanted_outputs(form, endpoint, is_grpc=writer is GrpcWriter)
         self.queue, self._shape = queue, layout.request_shape
+        self.holds_objects = any(heading.encoding != "raw" for heading in form.headings)
         self._reader = reader_for(endpoint, form.headings, layout)
         self._write = writer(queue.source, wanted).write
         id_column = queue.source.id_column

@@ -47,6 +47,8 @@ def chosen_version(path: Parameters) -> tuple[str, int | None, str | None]:
 class _CompiledCodec(BatchCodec):
     """For one way of spelling a request. Values become tensors, then JSON, a batch at a time."""
 
+    holds_objects = True
+
     def __init__(self, queue: BatchQueue, shape: RequestShape, first: Feed, *, by_row: bool):
         self.queue, self.shape, self.write = queue, shape, _WRITERS[by_row]
         self.decoder = CompiledDecoder(
