@@ -128,9 +128,10 @@ class _Connection:
             bytearray(),
         )
         digits = random.randbytes(40).hex().encode()
+        is_sampled = random.random() < 0.01
         own = (
-            b"\0\x0cx-request-id\x20%b\0\x0btraceparent\x3700-%b-%b-01\0\x0cgrpc-timeout\x06%dm"
-            % (digits[:32], digits[32:64], digits[64:], 59_000 + call.number % 1000)
+            b"\0\x0cx-request-id\x20%b\0\x0btraceparent\x3700-%b-%b-0%d\0\x0cgrpc-timeout\x06%dm"
+            % (digits[:32], digits[32:64], digits[64:], is_sampled, 59_000 + call.number % 1000)
         )
         self._frame(_HEADERS, _END_HEADERS, call.number, self._headers + own)
         self.calls[call.number], self._headers = call, self._indexed

@@ -3,13 +3,11 @@
 Import this only in a worker, and only when traces are on.
 """
 
-import functools
 import importlib
 import importlib.metadata
 import random
 import re
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opentelemetry import propagate
@@ -28,9 +26,6 @@ from opentelemetry.trace import (
     get_current_span,
 )
 
-Header = Callable[[str], str]  # Gives a request's header by its lower-case name, or "".
-
-_W3C_HEADERS = {"traceparent", "tracestate", "baggage"}
 # A sampler's description names the rule for new traces first.
 _ROOT_SAMPLER = re.compile(r"AlwaysOn|(AlwaysOff)|TraceIdRatioBased\{(.*?)\}")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -52,15 +47,20 @@ class Sampling(NamedTuple):
 
     rate: float  # The share of new traces that are kept.
     follows_parent: bool  # Otherwise the caller's trace id decides, at the same rate.
-    is_w3c_only: bool  # Whether `traceparent` is the only header that can name a parent.
+    headers: Sequence[str]  # Those that the propagators read to find a parent, in lower case.
 
 
-class _Headers(Getter[Header]):
-    def get(self, carrier: Header, key: str) -> list[str] | None:
-        return [value] if (value := carrier(key.lower())) else None
+class _Headers(Getter[Mapping[str, str]]):
+    """Some propagators ask for a header with capitals."""
 
-    def keys(self, carrier: Header) -> list[str]:
-        return []
+    def get(self, carrier: Mapping[str, str], key: str) -> list[str] | None:
+        return [value] if (value := carrier.get(key.lower())) else None
+
+    def keys(self, carrier: Mapping[str, str]) -> list[str]:
+        return list(carrier)
+
+
+_GETTER = _Headers()
 
 
 class _FixedResource(Resource):
@@ -81,17 +81,17 @@ class Spans:
         self._resource = _FixedResource({SERVICE_VERSION: version} | attributes)
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler
         self._processor = BatchSpanProcessor(_exporter(exporter))
-        self._extract = functools.partial(propagate.extract, getter=_Headers())
+        fields = {name.lower() for name in propagate.get_global_textmap().fields}
         root = _ROOT_SAMPLER.search(description := self._sampler.get_description())
         self.sampling = Sampling(
             rate=1.0 if not root else 0.0 if root[1] else float(root[2] or 1),
             follows_parent=description.startswith("ParentBased"),
-            is_w3c_only=propagate.get_global_textmap().fields <= _W3C_HEADERS,
+            headers=sorted(fields - {"baggage"}),
         )
 
-    def parent(self, header: Header) -> tuple[SpanContext | None, bool]:
+    def parent(self, headers: Mapping[str, str]) -> tuple[SpanContext | None, bool]:
         """The caller's span, if it named one, and whether the sampler keeps that trace."""
-        context = self._extract(header)
+        context = propagate.extract(headers, getter=_GETTER)
         if not (parent := get_current_span(context).get_span_context()).is_valid:
             return None, False
         result = self._sampler.should_sample(context, parent.trace_id, "")
@@ -126,11 +126,9 @@ class Spans:
         )
         return context
 
-    def close(self, seconds: float) -> None:
-        """Sends what is waiting, unless the collector takes too long."""
-        closing = threading.Thread(target=self._processor.shutdown, daemon=True)
-        closing.start()
-        closing.join(seconds)
+    def close(self) -> None:
+        """Sends what is waiting. With a collector that is down, that can take half a minute."""
+        self._processor.shutdown()  # type: ignore[no-untyped-call]
 
 
 def _exporter(kind: str) -> SpanExporter:
