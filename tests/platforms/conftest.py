@@ -18,15 +18,17 @@ def folder(tmp_path_factory):
     nightgate("train", file, "--label=churned", "--export", folder / "models/churn", *flags)
     for name in ("echo", "logistic", "batch_size"):
         models.place(getattr(models, name)(), folder / "models" / name, 1)
+    models.place(tables.named_inputs(), folder / "models/orders", 1)
     return folder
 
 
 @pytest.fixture(scope="session")
 def predicted(folder):
-    """What `nightgate predict` says of `tables.new_customers` and of `tables.MEASUREMENTS`."""
+    """What `nightgate predict` says of the rows in `tables`, for each model."""
     return {
         "churn": tables.predict(folder / "models/churn", tables.new_customers())["probability_yes"],
         "logistic": tables.predict(folder / "models/logistic", tables.MEASUREMENTS)["y"],
+        "orders": tables.predict(folder / "models/orders", tables.ORDERS)["y"],
     }
 
 
@@ -34,7 +36,7 @@ def predicted(folder):
 def server(folder):
     flags = ("--enable_batching", "--max-tensor-bytes=10000000", "--prediction-log", folder / "log")
     with Server(folder / "models", *flags) as server:
-        for name in ("churn", "echo", "logistic", "batch_size"):
+        for name in ("churn", "echo", "logistic", "batch_size", "orders"):
             server.wait_until_live(name, 1)
         yield server
 

@@ -10,8 +10,26 @@ import polars as pl
 from tests.support import models
 from tests.support.churn import churn_table
 from tests.support.command import nightgate
+from tests.support.models import tf
 
 MEASUREMENTS = pl.DataFrame(models.rows(5), schema=list("abcd"), orient="row")
+
+ORDERS = pl.DataFrame(
+    {"price": [2.5, None, 4.0], "count": [1.0, 2.0, 3.0], "gift": [True, False, True]}
+).with_columns(city=pl.Series(["Oslo", "007", "Malmö"]))
+
+
+def named_inputs():
+    """A model of `ORDERS` with an [N, 1] input for each column, as Keras exports one."""
+
+    def serve(price, count, gift, city):
+        numbers = [tf.where(tf.math.is_nan(price), -1.0, price), tf.cast(count, tf.float32), gift]
+        numbers.append(tf.cast(tf.strings.length(city), tf.float32))
+        return {"y": tf.linalg.matvec(tf.concat(numbers, axis=1), [0.1, 0.2, 0.3, 0.4])}
+
+    types = {"price": tf.float32, "count": tf.int32, "gift": tf.float32, "city": tf.string}
+    specs = {name: tf.TensorSpec([None, 1], dtype) for name, dtype in types.items()}
+    return models.export(serving_default=(serve, specs))
 
 
 def customers():

@@ -17,6 +17,7 @@ from nightgate_core.data.schema import Column
 from nightgate_core.data.tensors import as_bytes
 from nightgate_core.errors import StatusError
 from nightgate_core.runtime.adapter import open_adapter
+from nightgate_core.runtime.endpoint import BatchSizes, Endpoint
 from nightgate_core.runtime.feed import Feed
 from nightgate_proto.tensor_pb2 import DT_STRING
 from nightgate_serving.protocols.open_inference import http_inference
@@ -26,7 +27,7 @@ from nightgate_serving.protocols.open_inference.writers import GrpcWriter, HttpW
 from nightgate_serving.protocols.platforms import bodies
 from nightgate_serving.protocols.tf_serving import json_requests
 from tests.platforms import open_inference as oip
-from tests.serving.test_codecs import assert_same, table_endpoint
+from tests.serving.test_codecs import FLOAT, assert_same, table_endpoint
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 pytestmark = pytest.mark.filterwarnings("ignore:overflow", "ignore:invalid value")
@@ -172,13 +173,16 @@ def test_merged_answers_are_written_as_each_would_be_alone(data, sizes):
 
 @pytest.fixture(scope="module")
 def adapters(folder):
-    return [open_adapter(folder / "models" / name / "1") for name in ("churn", "logistic", "echo")]
+    return [
+        open_adapter(folder / "models" / name / "1")
+        for name in ("churn", "logistic", "echo", "orders")
+    ]
 
 
 @pytest.fixture(scope="module")
 def endpoints(adapters):
     echoes = map(adapters[2].endpoint, ("string", "int8", "bool", "float16", "serving_default"))
-    return [table_endpoint(*TABLE), adapters[1].endpoint(), *echoes]
+    return [table_endpoint(*TABLE), adapters[1].endpoint(), adapters[3].endpoint(), *echoes]
 
 
 leaves = st.none() | st.booleans() | st.floats() | st.integers(-(2**70), 2**70) | st.integers(0, 2)
@@ -308,3 +312,20 @@ def test_a_damaged_invocation_gives_a_feed_or_a_clear_error(adapters, data):
         endpoint = adapter.endpoint(json_requests.signature_name(request) or "serving_default")
         feed = endpoint.encode(json_requests.predict_inputs(request, endpoint)[0])
         json_requests.row_ids(request, "customer", feed.rows)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "rows"),
+    [
+        ({"x": (2, 3), "k": (2,)}, 2),
+        ({"x": (2, 3), "k": (5,)}, None),
+        ({"x": (2, 3), "k": ()}, None),
+        ({"x": (2, 3)}, None),  # The default of k has no rows.
+    ],
+)
+def test_only_a_request_of_rows_may_be_merged(shapes, rows):
+    signature = SimpleNamespace(inputs={"x": FLOAT, "k": FLOAT}, defaults={"k": np.float32(1)})
+    signature.has_parts = signature.has_steady_cost = False
+    decoder = Decoder(Endpoint(signature, BatchSizes(merges=True)))
+    call = decoder.send("raw", {name: np.zeros(shape) for name, shape in shapes.items()})
+    assert (call.rows, call.group is None) == (rows, rows is None)

@@ -2,9 +2,11 @@
 
 import csv
 import gzip
+import io
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.platforms import tables
@@ -25,19 +27,21 @@ def invoke(server, model, body, content_type=JSON, **headers):
     return server.session.post(f"{server.url}/invocations", content, headers=headers)
 
 
-def bodies(table, unnamed):
+def bodies(table, unnamed=None):
     """The same rows in every form. `unnamed` has just the model's inputs, in their order."""
     frame = table.to_pandas()
-    return [
+    named = [
         ({"dataframe_split": json.loads(frame.to_json(orient="split"))}, JSON),
         ({"dataframe_split": frame.to_dict(orient="split"), "params": {}}, JSON),
-        ({"dataframe_split": {"data": unnamed.rows()}}, JSON),
         ({"dataframe_records": frame.to_dict(orient="records")}, f"{JSON}; charset=UTF-8"),
         (table.write_csv(), CSV),
         (table.write_csv(include_bom=True, line_terminator="\r\n", quote_style="always"), CSV),
         (frame.to_csv(index=False, na_rep="NA"), CSV),
-        (unnamed.write_csv(include_header=False), CSV),
     ]
+    if unnamed is None:
+        return named
+    headless = unnamed.write_csv(include_header=False)
+    return [*named, ({"dataframe_split": {"data": unnamed.rows()}}, JSON), (headless, CSV)]
 
 
 def test_a_table_export_answers_every_form_as_predict_does(server, predicted):
@@ -70,6 +74,12 @@ def test_another_trainers_model_answers_every_form_as_predict_does(server, predi
     for body, content_type in bodies(table, table) + own:
         answer = invoke(server, "logistic", body, content_type).json()
         np.testing.assert_allclose(answer["predictions"], predicted["logistic"], atol=1e-6)
+
+
+def test_columns_are_fitted_to_the_types_and_shapes_of_named_inputs(server, predicted):
+    for body, content_type in bodies(tables.ORDERS):
+        answer = invoke(server, "orders", body, content_type).json()
+        np.testing.assert_allclose(answer["predictions"], predicted["orders"], atol=1e-6)
 
 
 def test_a_batch_job_gets_one_line_for_each_row(server, predicted):
@@ -138,3 +148,10 @@ def test_one_model_needs_no_name_and_ping_follows_it(tmp_path):
             assert response.headers["X-Model-Version"] == "1"
         counted = ':tensorflow:serving:request_count{model_name="m",status="OK"} 3\n'
         assert counted in server.get("/metrics", headers=token).text
+
+
+def test_an_arrow_table_is_answered_with_one(server, predicted):
+    tables.new_customers().write_ipc_stream(sink := io.BytesIO())
+    answer = invoke(server, "churn", sink.getvalue(), "application/vnd.apache.arrow.stream")
+    chances = [pair[1] for pair in pl.read_ipc_stream(answer.content)["probabilities"]]
+    np.testing.assert_allclose(chances, predicted["churn"], atol=1e-6)

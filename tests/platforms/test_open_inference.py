@@ -49,6 +49,12 @@ def test_another_trainers_model_answers_as_predict_does(server, predicted, form)
         np.testing.assert_allclose(outputs["y"], predicted["logistic"], atol=1e-6)
 
 
+@every_form
+def test_columns_are_fitted_to_the_types_and_shapes_of_named_inputs(server, predicted, form):
+    outputs = oip.infer(server, form, "orders", {c.name: c.to_numpy() for c in tables.ORDERS})
+    np.testing.assert_allclose(outputs["y"], predicted["orders"], atol=1e-6)
+
+
 def test_gaps_may_be_null_or_wrapped_as_mlserver_does(server, predicted):
     tensors = [
         oip.heading(name, array) | {"data": tables.new_customers()[name].to_list()}
@@ -165,7 +171,8 @@ def x_with(**changes):
         ({"inputs": x_with()["inputs"] * 2}, 400, "given twice"),
         ({"inputs": x_with()["inputs"] * 20_001}, 400, "at most 20,000 inputs"),
         (x_with(datatype="FLOAT"), 400, "datatype 'FLOAT'"),
-        (x_with(shape=[-1]), 400, "none below 0"),
+        (x_with(shape=[-1]), 400, "from 0 to"),
+        (x_with(shape=[10**4000] * 2), 400, "from 0 to"),
         (x_with(shape=[1] * 33), 400, "at most 32"),
         (x_with(shape=[0, 2**62, 2**62], data=[]), 413, "--max-tensor-bytes"),
         (x_with(shape=[2]), 400, "has 1 values, and its shape needs 2"),
@@ -208,7 +215,8 @@ def test_a_bad_message_is_told_why(server):
         (both, "INVALID_ARGUMENT", "beside raw_input_contents"),
         (few, "INVALID_ARGUMENT", "2 inputs and 1 raw_input_contents"),
         (oip.message("churn", uneven), "INVALID_ARGUMENT", "has shape [1], and needs [4]"),
-        (oip.message("echo", X, **signature("int8")), "INVALID_ARGUMENT", "model takes INT8"),
+        (oip.message("echo", X, **signature("int8")), "INVALID_ARGUMENT", "takes whole numbers"),
+        (oip.message("echo", X, **signature("bool")), "INVALID_ARGUMENT", "model takes BOOL"),
         (oip.message("none", X), "NOT_FOUND", "The models:"),
         (oip.message("logistic", X, model_version="2"), "NOT_FOUND", "Version 2"),
     ):

@@ -43,9 +43,9 @@ def check_headings(headings: Sequence[Heading], max_bytes: int) -> int:
         if datatype not in DTYPES:
             known = ", ".join(DTYPES)
             raise invalid(f"Input {name!r} has the datatype {datatype!r}. There are: {known}.")
-        if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+        if len(shape) > MAX_RANK or not all(0 <= n <= 2**63 for n in shape):
             raise invalid(
-                f"Input {name!r} needs a shape of at most {MAX_RANK} sizes, none below 0."
+                f"Input {name!r} needs a shape of at most {MAX_RANK} sizes, each from 0 to 2^63."
             )
         is_packed = encoding == "raw" and datatype != BYTES
         # Narrow numbers are often widened to float32.
@@ -83,8 +83,10 @@ class Layout:
         if isinstance(endpoint, TableEndpoint):
             shapes = _table_shapes(endpoint, shapes)
         firsts = {shape[0] if shape else 0 for shape in shapes.values()}
-        # None if the inputs have no first dimension in common. The request then runs alone.
-        self.rows = (firsts.pop() or None) if len(firsts) == 1 else None
+        # None if the inputs have no first dimension in common, which one that is left to its
+        # default has not. The request then runs alone.
+        has_rows = len(firsts) == 1 and len(shapes) == len(inputs)
+        self.rows = (firsts.pop() or None) if has_rows else None
         self.row_shapes = {a: shape[1:] if self.rows else shape for a, shape in shapes.items()}
 
 
@@ -162,8 +164,8 @@ class _Run:
 
     def _listed_floats(self, parts: list[list[Any]], counts: list[int]) -> Array:
         values = _joined(parts, counts)
-        if not self._endpoint.ignores_extra_inputs and bool in set(map(type, values)):
-            raise TypeError  # Only a table export takes true and false for numbers.
+        if not isinstance(self._endpoint, TableEndpoint) and bool in set(map(type, values)):
+            raise TypeError  # Only a table export takes true and false in a tensor of numbers.
         form = f"{len(values)}{self._dtype.char}"
         try:
             content = struct.pack(form, *values)

@@ -37,22 +37,35 @@ class Heading(NamedTuple):
 
 def read_values(endpoint: Endpoint, alias: str, heading: Heading, data: Any, count: int) -> Array:
     """A flat array of `count` values for the model's input `alias`."""
-    name, dtype = heading.name, numpy_type(endpoint.signature.inputs[alias].dtype)
-    values = sent_values(heading, data, count)
+    dtype = numpy_type(endpoint.signature.inputs[alias].dtype)
+    values, is_table = sent_values(heading, data, count), isinstance(endpoint, TableEndpoint)
     if isinstance(values, np.ndarray):
-        if not (isinstance(endpoint, TableEndpoint) and dtype.hasobject):
-            return _cast(values, dtype, heading, takes_flags=isinstance(endpoint, TableEndpoint))
+        if not (is_table and dtype.hasobject):
+            return _cast(values, dtype, heading)
         # A category may be sent as a number. Going by its text keeps an FP32 0.1 at 0.1.
         values = (values.astype(str).astype(float) if values.dtype == "f4" else values).tolist()
-    elif heading.content_type != "pd_json" and (heading.encoding != "json" or _is_base64(heading)):
+    elif _holds_bytes(heading):
         if not dtype.hasobject:
             raise _wrong_type(heading, dtype)
         return strings(values)
-    types = set(map(type, values := list(endpoint.read_values(alias, values))))
-    if type(None) in types and is_float(dtype):
+    elif not (is_table or dtype.hasobject or heading.datatype == BYTES):
+        sent = DTYPES[heading.datatype]
+        if sent.kind == "b" or (is_float(sent) and not is_float(dtype)):
+            exact = np.dtype(np.float64) if is_float(sent) else sent
+            return _cast(_from_json(values, exact, heading.name), dtype, heading)
+    return _from_json(list(endpoint.read_values(alias, values)), dtype, heading.name)
+
+
+def _from_json(values: list[Any], dtype: np.dtype[Any], name: str) -> Array:
+    if type(None) in (types := set(map(type, values))) and is_float(dtype):
         values = [math.nan if value is None else value for value in values]
         types.remove(type(None))
     return to_array(values, types, dtype, name)
+
+
+def _holds_bytes(heading: Heading) -> bool:
+    """Whether a list from `sent_values` has bytes, and not the values of JSON."""
+    return _is_base64(heading) or (heading.encoding != "json" and heading.content_type != "pd_json")
 
 
 def sent_values(heading: Heading, data: Any, count: int) -> Array | list[Any]:
@@ -100,15 +113,14 @@ def _unwrapped(heading: Heading, cells: Sequence[Any]) -> list[Any]:
         raise invalid(f"Input {heading.name!r} holds a value that is not {kind}.") from error
 
 
-def _cast(array: Array, dtype: np.dtype[Any], heading: Heading, *, takes_flags: bool) -> Array:
-    """Any number may become a float, and a whole number any integer type that it fits."""
-    if array.dtype == dtype:
-        return array
-    if is_float(dtype) and (array.dtype.kind != "b" or takes_flags):
-        with np.errstate(over="ignore", invalid="ignore"):
-            return array.astype(dtype)
-    if not (array.dtype.kind in "iu" and dtype.kind in "iu"):
+def _cast(array: Array, dtype: np.dtype[Any], heading: Heading) -> Array:
+    """Any number or flag may become a float, and a whole one any integer type that it fits."""
+    if array.dtype == dtype or is_float(dtype):
+        return array.astype(dtype, copy=False)
+    if dtype.kind not in "iu":
         raise _wrong_type(heading, dtype)
+    if is_float(array.dtype) and not (np.isfinite(array) & (array == np.rint(array))).all():
+        raise invalid(f"Input {heading.name!r} takes whole numbers, with none missing.")
     limits = np.iinfo(dtype)
     if array.size and not limits.min <= int(array.min()) <= int(array.max()) <= limits.max:
         raise invalid(f"Input {heading.name!r} holds a number out of the range of {dtype}.")

@@ -5,6 +5,7 @@ The values are then checked by the reader of `:predict`, so both routes give a r
 
 import csv
 import io
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -72,11 +73,13 @@ def _is_record(value: object) -> bool:
 def _from_records(records: Any, adapter: ModelAdapter) -> Request:
     if not (isinstance(records, list) and records and all(isinstance(r, dict) for r in records)):
         raise invalid("dataframe_records must be a list of at least one object.")
-    if not _takes_a_matrix(list(records[0]), adapter):
+    if isinstance(adapter, TableAdapter):  # Its rows may differ in the fields that it ignores.
         return {"instances": records}
+    names = list(records[0])
     if any(record.keys() != records[0].keys() for record in records):
         raise invalid("All of dataframe_records must have the same fields.")
-    return {"instances": [[record[name] for name in records[0]] for record in records]}
+    rows = [[record[name] for name in names] for record in records]
+    return _from_table(names, rows, adapter, _from_frame)
 
 
 def _from_split(frame: Any, adapter: ModelAdapter) -> Request:
@@ -86,7 +89,7 @@ def _from_split(frame: Any, adapter: ModelAdapter) -> Request:
     names = frame.get("columns")
     if not isinstance(names, list | None):
         raise invalid(f'The "columns" of dataframe_split must be a list, not {kind_of(names)}.')
-    return _from_table(names and list(map(str, names)), rows, adapter, lambda _, __, cells: cells)
+    return _from_table(names and list(map(str, names)), rows, adapter, _from_frame)
 
 
 def _from_table(
@@ -170,6 +173,20 @@ def _is_a_name(cell: str) -> bool:
     return False
 
 
+def _from_frame(adapter: ModelAdapter, name: str, cells: list[Any]) -> list[Any]:
+    """A data frame writes NaN as null, and may hold flags or whole floats for any number."""
+    spec = adapter.signature.inputs.get(name)
+    if spec is None or isinstance(adapter, TableAdapter):  # That has rules of its own.
+        return cells
+    if (dtype := numpy_type(spec.dtype)).kind in "Ob":
+        return cells
+    if is_float(dtype):
+        return [math.nan if c is None else float(c) if type(c) is bool else c for c in cells]
+    return [
+        int(c) if type(c) is bool or (type(c) is float and c.is_integer()) else c for c in cells
+    ]
+
+
 def _from_text(adapter: ModelAdapter, name: str, cells: list[str]) -> list[Any]:
     """CSV has only text, so the model's type says which cells are numbers."""
     spec = adapter.signature.inputs.get(name)
@@ -196,7 +213,7 @@ def _number(cell: str) -> float:
         return float(cell)
     except ValueError:
         if (word := cell.strip()) in _MISSING:
-            return float("nan")
+            return math.nan
         if word.lower() in FLAG_WORDS:
             return float(FLAG_WORDS[word.lower()])
         raise
