@@ -41,6 +41,14 @@ def test_a_hash_depends_on_the_id_alone():
     assert not hash_ids([None, "", 0.5, 1e300, float("nan"), [1], {"a": 1}]).any()
 
 
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 36, 64, 65])
+def test_ids_of_one_length_hash_as_they_do_among_others(length):
+    ids = [letter * length for letter in "abc"]
+    assert hash_ids(ids).tolist() == hash_ids([*ids, "x" * 20])[:-1].tolist()
+    uneven = [ids[0] + "a", ids[1][1:], ids[2]]  # Their total is the same.
+    assert hash_ids(uneven).tolist() == [hash_ids([each])[0] for each in uneven]
+
+
 def test_hashes_are_as_they_were_stored():
     assert hash_ids([7, "customer-0001"]).tolist() == [2196248675405119960, 7190486480086279816]
 

@@ -59,6 +59,13 @@ def _plain(value: object) -> int | bytes:
 def _hash_texts(joined: bytes, count: int) -> Array:
     """A zero byte parts the texts. Raises `ValueError` if one is too long, or holds a zero too."""
     content = np.frombuffer(joined + bytes(8 * _MAX_WORDS + 8), np.uint8)
+    length = (len(joined) + 1) // count - 1
+    if (
+        0 < length <= 8 * _MAX_WORDS
+        and np.count_nonzero(content) == count * length == len(joined) + 1 - count
+        and not content[length : len(joined) : length + 1].any()
+    ):
+        return _hash_alike(content, count, length)
     ends = np.flatnonzero(content[: len(joined) + 1] == 0)
     starts = np.append(0, ends[:-1] + 1)
     lengths = ends - starts
@@ -74,8 +81,22 @@ def _hash_texts(joined: bytes, count: int) -> Array:
     return hashes
 
 
+def _hash_alike(content: Array, count: int, length: int) -> Array:
+    """The same hashes in half the time, for texts of one length, as UUIDs and most ids are."""
+    size = -(-length // 8)
+    words = np.ndarray((size, count), "<u8", content, strides=(8, length + 1)).copy()
+    words[-1] &= _MASKS[length - 8 * (size - 1)]
+    words *= _FACTORS[:size, None]
+    return np.asarray(_mixed(words).sum(axis=0))
+
+
 def _mixed(words: Array) -> Array:
     """Adding the input at the end keeps the steps from being undone one by one."""
-    mixed = (words ^ (words >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray((mixed ^ (mixed >> np.uint64(32))) + words)
+    mixed: Array = words >> np.uint64(32)
+    mixed ^= words
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(29)
+    mixed *= np.uint64(0x94D049BB133111EB)
+    mixed ^= mixed >> np.uint64(32)
+    mixed += words
+    return mixed

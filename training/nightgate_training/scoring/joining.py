@@ -29,7 +29,24 @@ def _plain(ids: pl.Series) -> pl.Series:
     return ids.fill_null("").str.replace(r"^(-?[0-9]+)\.0+$", "${1}")
 
 
-class IdIndex:
+class HashIndex:
+    """Finds the row that has a hash, for many hashes at once."""
+
+    def __init__(self, keys: Array, rows: Array) -> None:
+        order = keys.argsort()
+        # The last key is there so that a search never runs off the end.
+        self._keys = np.append(keys[order], np.uint64(2**64 - 1))
+        self._rows = np.append(rows[order], -1)
+
+    def find(self, hashes: Array) -> Array:
+        """Each hash's row, or -1."""
+        # In any other order, each search of a large index would wait for memory at most steps.
+        order, places = hashes.argsort(), np.empty(len(hashes), np.intp)
+        places[order] = self._keys.searchsorted(hashes[order])
+        return np.where(self._keys[places] == hashes, self._rows[places], -1)
+
+
+class IdIndex(HashIndex):
     """Finds a labelled row by the hash of its id, whether callers sent that as text or a number.
 
     Rows that share an id count once if they agree on the label, and otherwise not at all.
@@ -52,15 +69,7 @@ class IdIndex:
         keys = np.append(
             self.hashes[rows], hash_whole_numbers(numbers.filter(is_number).to_numpy())
         )
-        order = keys.argsort()
-        # The last key is there so that a search never runs off the end.
-        self._keys = np.append(keys[order], np.uint64(2**64 - 1))
-        self._rows = np.append(np.append(rows, rows[is_number.to_numpy()])[order], -1)
-
-    def find(self, hashes: Array) -> Array:
-        """Each hash's row, or -1."""
-        places = self._keys.searchsorted(hashes)
-        return np.where(self._keys[places] == hashes, self._rows[places], -1)
+        super().__init__(keys, np.append(rows, rows[is_number.to_numpy()]))
 
 
 @dataclass(frozen=True)

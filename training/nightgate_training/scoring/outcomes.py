@@ -81,7 +81,7 @@ def find_outcomes(
         time=time.time(),
         labelled_rows=index.rows,
         ambiguous_ids=index.ambiguous_ids,
-        matched_rows=len(np.unique(joined.rows)),
+        matched_rows=int(np.count_nonzero(np.bincount(joined.rows))),
         answers=joined.answered.total(),
         coverage=joined.labelled.total() / max(joined.answered.total(), 1),
         checked_rows=int(is_checked.sum()),

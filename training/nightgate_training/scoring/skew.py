@@ -15,7 +15,7 @@ from nightgate_core.errors import NightgateError
 from nightgate_core.runtime.adapter import open_adapter
 from nightgate_core.versions.store import VersionStore
 from nightgate_training.features.encoding import read_features
-from nightgate_training.scoring.joining import IdIndex, Joined, text_hashes
+from nightgate_training.scoring.joining import HashIndex, IdIndex, Joined, text_hashes
 from nightgate_training.tables.arrays import to_tensors
 from nightgate_training.tables.reading import View
 from nightgate_training.tables.source import listed
@@ -49,9 +49,8 @@ def served_gaps(
     if features := read_features(store.locate(versions[0])):
         table.add_missing_words(features.missing_words)
     frame, hashes = _rows_with(wanted, table, ids, columns)
-    places, wanted = places[is_read := np.isin(wanted, hashes)], wanted[is_read]
-    order = hashes.argsort()
-    rows = order[hashes.searchsorted(wanted, sorter=order)]
+    rows = HashIndex(hashes, np.arange(len(hashes))).find(wanted)
+    places, rows = places[rows >= 0], rows[rows >= 0]
     for number in versions:
         if (is_own := joined.versions[places] == number).any():
             model, own = open_adapter(store.locate(number)), places[is_own]
