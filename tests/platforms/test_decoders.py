@@ -123,6 +123,15 @@ def test_merged_rows_are_read_as_predict_would_read_each(data, form, sizes):
     assert ids == [each for inputs in requests for each in inputs["id"].ravel().tolist()]
 
 
+@pytest.mark.parametrize("odd", ["", "é", "long" * 10, "longer" * 40, "longest" * 40, "a\0b"])
+def test_many_raw_strings_are_read_as_typed_ones_are(odd):
+    inputs = {name: np.ones((150, 2) if name == "v" else 150) for name in "abv"}
+    for name in ("code", "note"):
+        inputs[name] = np.array([odd if n % 7 < 2 else f"{name}{n}" for n in range(150)], object)
+    decoder = Decoder(table_endpoint(*TABLE))
+    assert_same(*(gathered(decoder.send(form, inputs))[0] for form in ("raw", "typed")))
+
+
 strings = st.binary(max_size=5) | st.sampled_from([b"", b"a", b"\1", b"x" * 255, b"x" * 256])
 
 

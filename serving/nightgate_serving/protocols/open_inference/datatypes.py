@@ -2,12 +2,11 @@
 
 import struct
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from nightgate_core.data.tensors import BFLOAT16
+from nightgate_core.data.tensors import BFLOAT16, Array
 from nightgate_core.errors import Code, StatusError
 
 BYTES = "BYTES"
@@ -53,8 +52,10 @@ def raw_strings(values: Sequence[bytes]) -> list[bytes]:
 
 def split_strings(parts: Sequence[bytes], counts: Sequence[int]) -> list[bytes]:
     """The strings of several raw tensors. Raises ValueError unless each holds its count."""
-    if sum(counts) >= _MANY_STRINGS and (found := _split_at_once(parts, counts)):
-        return found
+    if spans := string_spans(parts, counts):
+        cleared = np.frombuffer(spans[0], np.uint8).copy()
+        cleared[spans[1] - 4] = 0  # Every length is now four zeros, and nothing else is.
+        return cleared.tobytes().split(_EMPTY_STRING)[1:]
     found, length_at = [], _LENGTH.unpack_from
     try:
         for part, count in zip(parts, counts, strict=True):
@@ -70,24 +71,27 @@ def split_strings(parts: Sequence[bytes], counts: Sequence[int]) -> list[bytes]:
     return found
 
 
-def _split_at_once(parts: Sequence[bytes], counts: Sequence[int]) -> list[bytes] | None:
-    """Five times as quick as a loop, for strings under 256 bytes that hold no zero byte.
+def string_spans(
+    parts: Sequence[bytes], counts: Sequence[int]
+) -> tuple[bytes, Array, Array] | None:
+    """The parts joined, and each string's start and length there, found without a loop.
 
-    The only zeros are then those in the lengths, so they show where each string starts. That is
-    a guess until the lengths that are found there lead from each start to the next.
+    It needs many strings, each under 256 bytes and with no zero byte, or else gives None. The only
+    zeros are then those in the lengths, so they show where each string starts. That is a guess
+    until the lengths that are found there lead from each start to the next.
     """
+    if sum(counts) < _MANY_STRINGS:
+        return None
     content = b"".join(parts)
     marked = np.frombuffer(content.replace(_EMPTY_STRING, b"\1\0\0\0"), np.uint8)
     if len(marked) - np.count_nonzero(marked) != 3 * sum(counts):
         return None
-    starts = np.flatnonzero(marked == 0)[::3] - 1
-    bounds = np.append(starts, len(content))
-    firsts, offsets = (np.cumsum(list(chain([0], sizes))) for sizes in (counts, map(len, parts)))
+    places = np.flatnonzero(marked == 0)[::3] - 1
+    bounds = np.append(places, len(content))
+    firsts, offsets = (np.cumsum([0, *sizes]) for sizes in (counts, map(len, parts)))
     if (bounds[firsts] != offsets).any():
         return None
-    lengths = np.ndarray(len(content) - 3, "<u4", content, strides=(1,))[starts]
-    if lengths.max() > 255 or (starts + 4 + lengths != bounds[1:]).any():
+    lengths = np.ndarray(len(content) - 3, "<u4", content, strides=(1,))[places].astype(np.int64)
+    if lengths.max() > 255 or (places + 4 + lengths != bounds[1:]).any():
         return None
-    cleared = np.frombuffer(content, np.uint8).copy()
-    cleared[starts] = 0
-    return cleared.tobytes().split(_EMPTY_STRING)[1:]
+    return content, places + 4, lengths

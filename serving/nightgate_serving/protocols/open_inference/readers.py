@@ -19,8 +19,14 @@ from nightgate_core.data.tensors import MAX_RANK, Array, numpy_type
 from nightgate_core.errors import StatusError, invalid
 from nightgate_core.runtime.endpoint import Endpoint, TableEndpoint
 from nightgate_core.runtime.feed import Feed
+from nightgate_core.runtime.string_records import ready_spans
 from nightgate_serving.ipc.messages import RequestShape
-from nightgate_serving.protocols.open_inference.datatypes import BYTES, DTYPES, split_strings
+from nightgate_serving.protocols.open_inference.datatypes import (
+    BYTES,
+    DTYPES,
+    split_strings,
+    string_spans,
+)
 from nightgate_serving.protocols.open_inference.values import (
     WRAPPED,
     Heading,
@@ -146,6 +152,14 @@ class _Run:
             ]
         )
 
+    def read_ready(self, requests: Sequence[Data], counts: list[int]) -> Array | None:
+        """Many raw strings in TensorFlow's own layout, with no Python object for each."""
+        if self._read_plain is not split_strings:
+            return None
+        parts = [data[place] for place in self._places for data in requests]
+        spans = string_spans(parts, counts * len(self._places))
+        return ready_spans(*spans) if spans else None
+
     def _plain_reader(self, heading: Heading) -> Callable[[list[Any], list[int]], Any] | None:
         is_text, is_raw = heading.datatype == BYTES, heading.encoding == "raw"
         if heading.content_type in WRAPPED or is_text != self._dtype.hasobject:
@@ -253,10 +267,14 @@ class TableReader(Reader):
 
     def feed(self, requests: Sequence[Data], rows: list[int]) -> Feed:
         numbers = [_by_column(run, width, requests, rows) for run, width in self._numbers]
+        flat = numbers[0] if len(numbers) == 1 else np.concatenate(numbers or [[]])
+        if len(self._texts) == 1 and self._texts[0][1] == 1:
+            ready = self._texts[0][0].read_ready(requests, rows)
+            if ready is not None:
+                return self._packing.pack_ready(sum(rows), flat, ready)
         texts: list[Any] = []
         for run, width in self._texts:
             texts.extend(_by_column(run, width, requests, rows))
-        flat = numbers[0] if len(numbers) == 1 else np.concatenate(numbers or [[]])
         return self._packing.pack_flat(sum(rows), flat, texts)
 
 
