@@ -49,7 +49,14 @@ def test_a_store_that_ignores_a_condition_is_refused_for_publishing(base, relay,
 @pytest.mark.parametrize("name", ["claim", "incomplete", "lease", "saved_model.pb"])
 def test_a_write_that_lands_though_its_answer_is_lost_does_no_harm(s3, relay, name):
     lost = []
-    relay.after = lambda r: is_put(r, name) and not lost and (lost.append(r) or 500)
+
+    def after(request):
+        if is_put(request, name) and request.body not in lost and len(lost) < 6:
+            lost.append(request.body)
+            return 500
+        return None
+
+    relay.after = after
     with open_store(s3).lease():
         number = publish(s3, "whole")
     assert lost and open_store(s3).scan().versions == (number,) and note_of(s3, number) == "whole"
@@ -72,6 +79,16 @@ def test_an_upload_rides_out_a_short_outage_and_a_long_one_publishes_nothing(s3,
         publish(s3)
     relay.reset()
     assert open_store(s3).scan().versions == (1,)
+
+
+def test_a_replica_of_the_bucket_that_gets_no_deletions_still_shows_each_version(s3, relay):
+    relay.before = lambda r: 403 if b"<Key>" in r.body and b"incomplete" in r.body else None
+    assert [publish(s3), publish(s3)] == [1, 2] and ".nightgate-incomplete-1" in names_under(s3)
+    store = open_store(s3)
+    assert store.scan().versions == (2, 1)
+    relay.reset()
+    store.remove([1])
+    assert store.scan().versions == (2,) and names_under(s3 / "1") == []
 
 
 def test_a_version_that_is_overtaken_during_its_upload_moves_up(s3, relay):
@@ -157,6 +174,8 @@ def test_a_sync_by_another_trainer_waits_for_each_file_and_downloads_it_once(
     for name in (names[-1], *names[:-2]):
         (s3 / f"1/{name}").upload(foreign / name)
         assert isinstance(store.describe(1).fault, Incomplete)
+        relay.reset()
+        assert store.describe(1).fault and len(relay.requests) == 1
     put_folder(foreign, s3 / "1")
     relay.reset()
     snapshots = [store.fetch(1, tmp_path / name) for name in ("first", "again")]
@@ -191,17 +210,18 @@ def test_a_server_keeps_copies_of_three_versions_at_most(s3, tmp_path):
     assert not mirror.path_of(s3).exists() and (tmp_path / "5/saved_model.pb").is_file()
 
 
-def test_a_large_file_goes_in_parts_and_is_never_a_mix_of_two(s3, relay, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", list(BUCKETS))
+def test_a_large_file_goes_in_parts_and_is_never_a_mix_of_two(base, tmp_path, monkeypatch):
     monkeypatch.setattr(mirror, "_PART_BYTES", 4 << 20)
     (source := tmp_path / "large").write_bytes(os.urandom(11 << 20))
-    (s3 / "large").upload(source)
-    files = s3.walk()
-    assert (mirror.copy_folder(s3, files) / "large").read_bytes() == source.read_bytes()
-    mirror.remove_folder(s3)
-    (s3 / "large").write_bytes(bytes(11 << 20))
+    (base / "large").upload(source)
+    files = base.walk()
+    assert (mirror.copy_folder(base, files) / "large").read_bytes() == source.read_bytes()
+    mirror.remove_folder(base)
+    (base / "large").write_bytes(bytes(11 << 20))
     with pytest.raises(mirror.ObjectChanged):
-        mirror.copy_folder(s3, files)
-    assert list(mirror.path_of(s3).iterdir()) == []
+        mirror.copy_folder(base, files)
+    assert list(mirror.path_of(base).iterdir()) == []
 
 
 def test_the_objects_that_mark_folders_are_no_part_of_a_version(s3, seaweed, foreign, tmp_path):

@@ -176,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def relay(self):
         relay = self.server
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         relay.requests.append(f"{self.command} {self.path}")
         if relay.scheme == "gs":
             del self.headers["Authorization"]

@@ -6,12 +6,12 @@ hides them. It is a lease, so a later run can tell that its writer has died, and
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from nightgate_core.buckets.connections import in_parallel
 from nightgate_core.buckets.failures import BucketError
-from nightgate_core.buckets.paths import BucketPath
+from nightgate_core.buckets.paths import BucketPath, Entry
 from nightgate_core.data.schema import GRAPH_FILE
 from nightgate_core.errors import NightgateError
 from nightgate_core.files import files_under
@@ -21,8 +21,9 @@ from nightgate_core.versions.leases import EXPIRY_SECONDS, Clock, Lease
 _MARKER = ".nightgate-incomplete-"
 
 
-def hidden_numbers(names: Iterable[str]) -> set[int]:
-    """From the names of the objects at the top of a base."""
+def hidden_numbers(files: Mapping[str, Entry]) -> set[int]:
+    """From the objects at the top of a base. An empty marker has been released."""
+    names = (name for name, entry in files.items() if entry.size)
     found = (re.fullmatch(rf"{re.escape(_MARKER)}([0-9]{{1,19}})", name) for name in names)
     return {int(match[1]) for match in found if match}
 
@@ -51,7 +52,7 @@ class Uploads:
             raise NightgateError(f"Another run is writing version {number} of {self._base}.")
         try:
             yield
-            marker.renew()
+            marker.renew()  # If it was lost, the files are deleted and not left half there.
         except BaseException:
             with contextlib.suppress(NightgateError):  # Otherwise a later run does it.
                 self._delete(marker, [folder])
@@ -59,7 +60,8 @@ class Uploads:
         marker.release()
 
     def remove(self, number: int, folder: BucketPath) -> None:
-        if (marker := self._marker(number)).take():
+        holder = (marker := self._marker(number)).holder()
+        if (not holder or holder.has_released) and marker.take(holder):
             self._delete(marker, [folder])
 
     def remove_abandoned(self, folders: dict[int, list[BucketPath]], now: Clock) -> None:

@@ -67,6 +67,7 @@ class BucketVersions:
         self._records = records
         self._verified: dict[int, Verified] = {}
         self._manifests: dict[BucketPath, tuple[str, Manifest | None]] = {}  # Of the kept copies.
+        self._faults: dict[BucketPath, tuple[str, StatusError]] = {}
         self._located: set[BucketPath] = set()
         self._lock = threading.Lock()
 
@@ -131,21 +132,18 @@ class BucketVersions:
         return digest
 
     def _require_presence(self, folder: BucketPath, files: Files) -> Manifest | None:
-        fingerprint, manifest = self._manifests.get(folder, ("", None))
-        if fingerprint == _fingerprint(files):
-            return manifest
-
-        def read(name: str) -> bytes:
-            try:
-                return (folder / name).read_bytes()
-            except FileNotFoundError:
-                raise _still_changing() from None
-
-        sizes = {name: entry.size for name, entry in files.items()}
-        manifest = decode_manifest(read(MANIFEST_FILE)) if MANIFEST_FILE in files else None
-        require_presence(sizes.get, read, manifest)
-        _require_shards(files)
-        return manifest
+        """The same objects give the same answer, so a server's retries read none of them."""
+        fingerprint = _fingerprint(files)
+        if (known := self._manifests.get(folder)) and known[0] == fingerprint:
+            return known[1]
+        if (fault := self._faults.get(folder)) and fault[0] == fingerprint:
+            raise fault[1].with_traceback(None)
+        try:
+            return _require_presence(folder, files)
+        except StatusError as error:
+            if error.code != Code.UNAVAILABLE and not isinstance(error, BucketError):
+                self._faults[folder] = fingerprint, error
+            raise
 
     def _copy(self, folder: BucketPath, files: Files) -> Path:
         with self._lock:
@@ -158,6 +156,20 @@ class BucketVersions:
             return mirror.copy_folder(folder, files, progress_callback())
         except mirror.ObjectChanged:
             raise _still_changing() from None
+
+
+def _require_presence(folder: BucketPath, files: Files) -> Manifest | None:
+    def read(name: str) -> bytes:
+        try:
+            return (folder / name).read_bytes()
+        except FileNotFoundError:
+            raise _still_changing() from None
+
+    sizes = {name: entry.size for name, entry in files.items()}
+    manifest = decode_manifest(read(MANIFEST_FILE)) if MANIFEST_FILE in files else None
+    require_presence(sizes.get, read, manifest)
+    _require_shards(files)
+    return manifest
 
 
 def _require_shards(files: Files) -> None:

@@ -45,6 +45,7 @@ class Holder(NamedTuple):
     token: uuid.UUID | None
     renewed: float
     revision: Revision
+    has_released: bool
 
 
 class Lease:
@@ -66,7 +67,7 @@ class Lease:
             found = msgspec.json.decode(content, type=_Content)
         except msgspec.DecodeError:
             found = _Content()
-        return Holder(found.holder, found.token, entry.modified, revision)
+        return Holder(found.holder, found.token, entry.modified, revision, not content)
 
     def is_abandoned(self, holder: Holder, now: Clock) -> bool:
         """A holder on this machine also locks a local file, so its death shows at once."""
@@ -93,16 +94,29 @@ class Lease:
     def renew(self) -> None:
         """Raises `LeaseLost` unless the lease is still this one's."""
         if not self._write(None):
-            raise LeaseLost(
-                f"Another run took over {self.path}, because this one was out of touch with the "
-                f"bucket for over {EXPIRY_SECONDS:g} s. Nothing was published."
-            )
+            raise self._lost()
 
     def release(self) -> None:
-        """Deletes the lease, unless it was lost."""
+        """Empties the lease, unless it was lost, and then deletes it.
+
+        Only a write can depend on a condition, and a bucket's replica may never get the deletion.
+        """
         self.stop()
         self.renew()
-        self.path.unlink()
+        with self._writing:
+            try:
+                self.path.write_bytes(b"", only_if=self._revision)
+            except FileExistsError:
+                if not ((holder := self.holder()) and holder.has_released):  # As in `_write`.
+                    raise self._lost() from None
+        with contextlib.suppress(BucketError):
+            self.path.unlink()
+
+    def _lost(self) -> LeaseLost:
+        return LeaseLost(
+            f"Another run took over {self.path}, because this one was out of touch with the "
+            f"bucket for over {EXPIRY_SECONDS:g} s. Nothing was published."
+        )
 
     def stop(self) -> None:
         """Leaves the lease to expire."""
