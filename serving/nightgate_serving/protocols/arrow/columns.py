@@ -20,10 +20,8 @@ TEXTS = frozenset(t.id for t in (pa.string(), pa.large_string(), pa.binary(), pa
 LISTS = frozenset(
     t.id for t in (pa.list_(pa.null()), pa.large_list(pa.null()), pa.list_(pa.null(), 1))
 )
-NUMBERS = frozenset(
-    pa.from_numpy_dtype(np.dtype(code)).id
-    for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
-)
+_DTYPES = {pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in "?bhilBHILefd"}
+NUMBERS = frozenset(_DTYPES)  # With booleans.
 _PLAIN = TEXTS | NUMBERS
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _LARGE_TEXTS = (pa.large_string().id, pa.large_binary().id)
@@ -78,7 +76,7 @@ class ColumnReader:
         if types.is_date(kind) or types.is_time(kind):
             return column.cast(pa.string())
         if types.is_duration(kind):
-            seconds = numbers(column, np.int64) / _UNITS_A_SECOND[kind.unit]
+            seconds = _stored(column, np.int64) / _UNITS_A_SECOND[kind.unit]
             return _masked(from_numbers(seconds), column)
         return column.cast(pa.large_binary()) if types.is_fixed_size_binary(kind) else column
 
@@ -140,16 +138,25 @@ def cells(lists: Column) -> Column:
     return lists.values.slice(lists.offset * size, len(lists) * size)  # Quicker than `flatten`.
 
 
-def numbers(column: Column, dtype: Any) -> Array:
+def _stored(column: Column, dtype: Any) -> Array:
     """A view of a column of fixed width. What it holds in place of a null is arbitrary."""
     dtype = np.dtype(dtype)
     content = column.buffers()[1] or b""
     return np.frombuffer(content, dtype, len(column), column.offset * dtype.itemsize)
 
 
+def _bits(column: Column, buffer: int) -> Array:
+    """Buffer 0 says which rows are not null, and buffer 1 holds a column of booleans."""
+    packed, end = (
+        np.frombuffer(column.buffers()[buffer] or b"", np.uint8),
+        column.offset + len(column),
+    )
+    return np.unpackbits(packed, count=end, bitorder="little")[column.offset :].view(bool)
+
+
 def text_spans(column: Column) -> tuple[bytes, Array, Array]:
     """The bytes of a column of text that has rows, and each text's start and length in them."""
-    valid, offsets, content = column.buffers()
+    _, offsets, content = column.buffers()
     rows, first = len(column), column.offset
     edges = np.frombuffer(
         offsets, "i8" if column.type.id in _LARGE_TEXTS else "i4", first + rows + 1
@@ -157,12 +164,19 @@ def text_spans(column: Column) -> tuple[bytes, Array, Array]:
     starts = edges[first:-1]
     lengths = edges[first + 1 :] - starts
     if column.null_count:
-        bits = np.unpackbits(np.frombuffer(valid, np.uint8), count=first + rows, bitorder="little")
-        lengths *= bits[first:]
+        lengths *= _bits(column, 0)
     return content or b"", starts, lengths
 
 
-# These two stand in for `pa.array`, which imports pandas wherever that is installed.
+# These three stand in for `to_numpy` and `pa.array`, which import pandas wherever it is installed.
+# That would stall a worker for a third of a second, and keep 30 MB.
+def to_numbers(column: Column) -> Array:
+    """A column of one of `NUMBERS`. A null becomes NaN."""
+    dtype = _DTYPES[column.type.id]
+    array = _bits(column, 1) if dtype.kind == "b" else _stored(column, dtype)
+    return np.where(_bits(column, 0), array, np.nan) if column.null_count else array
+
+
 def from_numbers(array: Array) -> Column:
     kind, flat = pa.from_numpy_dtype(array.dtype), np.ascontiguousarray(array).ravel()
     content = np.packbits(flat, bitorder="little") if array.dtype == bool else flat
@@ -190,12 +204,12 @@ def _masked(column: Column, source: Column) -> Column:
 def _times(column: Column) -> list[str]:
     """ISO 8601 to the second, on the clock of the column's zone and with its offset."""
     kind = column.type
-    seconds = numbers(column, np.int64) // _UNITS_A_SECOND[kind.unit]
+    seconds = _stored(column, np.int64) // _UNITS_A_SECOND[kind.unit]
     if kind.tz in (None, "UTC"):
         texts = np.datetime_as_string(seconds.view("M8[s]"), timezone="UTC" if kind.tz else "naive")
         return [text.removesuffix("T00:00:00") for text in texts.tolist()]
     zoned = _masked(from_numbers(seconds), column).view(pa.timestamp("s", kind.tz))
-    clock = numbers(pc.local_timestamp(zoned), np.int64)
+    clock = _stored(pc.local_timestamp(zoned), np.int64)
     minutes = ((clock - seconds) // 60).tolist()
     offsets = {
         m: f"{'-' if m < 0 else '+'}{abs(m) // 60:02}:{abs(m) % 60:02}" for m in set(minutes)

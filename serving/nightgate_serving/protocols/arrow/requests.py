@@ -165,7 +165,7 @@ class ArrowRequest:
             elif isinstance(endpoint, TableEndpoint) and dtype.hasobject and kind in NUMBERS:
                 texts[name] = self._spelled(cells, name, endpoint), shape
             elif may_be_whole and kind in NUMBERS and _holds(dtype, cells, takes_flags=is_table):
-                arrays[name] = _numbers(cells).astype(dtype, copy=False).reshape(shape)
+                arrays[name] = columns.to_numbers(cells).astype(dtype, copy=False).reshape(shape)
             else:
                 arrays[name] = input_array(self._reader.values(column), name, endpoint)
         if texts:
@@ -183,7 +183,7 @@ class ArrowRequest:
         while column.type.id in LISTS and not column.null_count and len(shape) < MAX_RANK:
             if types.is_fixed_size_list(column.type):
                 shape.append(column.type.list_size)
-            elif len(sizes := np.unique(_numbers(column.value_lengths()))) == 1:
+            elif len(sizes := np.unique(columns.to_numbers(column.value_lengths()))) == 1:
                 shape.append(int(sizes[0]))
             else:
                 break
@@ -213,14 +213,6 @@ class ArrowRequest:
         return ()
 
 
-def _numbers(column: Column) -> Array:
-    """A null becomes NaN."""
-    if column.null_count and types.is_boolean(column.type):
-        column = column.cast(pa.float32())
-    array: Array = column.to_numpy(zero_copy_only=False)
-    return array
-
-
 def _holds(dtype: np.dtype[Any], column: Column, *, takes_flags: bool) -> bool:
     """Whether JSON would take these numbers or booleans for an input of this type."""
     if types.is_boolean(column.type):
@@ -229,7 +221,7 @@ def _holds(dtype: np.dtype[Any], column: Column, *, takes_flags: bool) -> bool:
         return True
     if dtype.kind not in "iu" or not types.is_integer(column.type):
         return False
-    values, limits = _numbers(column), np.iinfo(dtype)
+    values, limits = columns.to_numbers(column), np.iinfo(dtype)
     return limits.min <= int(values.min(initial=0)) and int(values.max(initial=0)) <= limits.max
 
 
