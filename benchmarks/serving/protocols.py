@@ -19,7 +19,7 @@ from benchmarks.serving.subjects import Subject
 from benchmarks.serving.throughput import Bench
 from benchmarks.serving.workloads import Comparison, Workload
 
-_SIZES = ((1, 1), (1, 64), (256, 8))  # Rows and clients.
+_SIZES = ((1, 1), (1, 64), (256, 2))  # Rows and clients.
 _PROTOCOLS = {"http": ("rows", "OIP JSON", "OIP binary"), "grpc": ("Predict", "OIP gRPC")}
 
 
