@@ -1,6 +1,7 @@
 """Times the server beside Mosec, MLServer and PyTriton. Needs Linux, two cores and wrk."""
 
 import argparse
+import importlib.util
 import json
 import os
 import re
@@ -32,6 +33,8 @@ def main():
     options.work = options.work.absolute()
     if missing := [tool for tool in ("wrk", "ip", "unshare") if not shutil.which(tool)]:
         sys.exit(f"Install {' and '.join(missing)}.")
+    if options.chart and not importlib.util.find_spec("matplotlib"):
+        sys.exit("--chart needs matplotlib, which the extra `bench` has.")
     install_peers(options.work)
     leave_the_network()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the servers are stopped too.

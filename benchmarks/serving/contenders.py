@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import grpc
+import numpy as np
 
 from benchmarks.serving import workloads as named
 from benchmarks.timing import NIGHTGATE
@@ -107,10 +108,10 @@ class Contender:
         return list(map(private_megabytes, self._pids()))
 
     def cpu_seconds(self):
-        """Of all its processes."""
+        """Of each of its processes."""
         stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2] for pid in self._pids())
-        ticks = sum(int(field) for stat in stats for field in stat.split()[11:13])
-        return ticks / os.sysconf("SC_CLK_TCK")
+        ticks = [sum(map(int, stat.split()[11:13])) for stat in stats]
+        return np.array(ticks) / os.sysconf("SC_CLK_TCK")
 
     def _pids(self):
         pids = [self.process.pid]

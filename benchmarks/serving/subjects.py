@@ -36,6 +36,10 @@ class Subject:
         self.is_table = self.name == "table"
         if not (self.base / "1").exists():
             self._train() if self.is_table else self._export()
+        if not (
+            self.base / "2"
+        ).exists():  # With a version to fall back to, live rows are replayed.
+            shutil.copytree(self.base / "1", self.base / "2")
         self._model = Model(self.base / "1")
 
     def columns(self, rows, seed, *, has_ids=False):

@@ -73,7 +73,11 @@ class Bench:
         before = {entry: self.running[entry[0]].cpu_seconds() for entry in runs}
         counts = _at_once(runs.values(), self._options.check_seconds)
         for entry, count in zip(runs, counts, strict=True):
-            costs[entry] = (self.running[entry[0]].cpu_seconds() - before[entry]) / count
+            *others, worker = sorted(self.running[entry[0]].cpu_seconds() - before[entry])
+            # The manager's and the checker's work goes by the clock. With a whole core, the server
+            # would spread it over more requests.
+            share = (worker + sum(others)) / self._options.check_seconds
+            costs[entry] = (worker + sum(others) * share) / count
             self._say(workload, entry, f"{costs[entry] * 1e6:,.1f} microseconds")
         return costs
 

@@ -19,8 +19,9 @@ from nightgate_serving.monitoring.alerts import Alerts
 from nightgate_serving.monitoring.monitor import Monitor
 from nightgate_serving.monitoring.traffic import Unreplayed
 
-# Reviews and replays rest between rounds, so that each takes about this share of one core.
-_BUSY_SHARE = 0.05
+# Reviews and replays rest between rounds, so that each takes about this share of one core. A review
+# only raises alerts, so it can wait longer than a replay, which may roll a version back.
+_REVIEW_SHARE, _REPLAY_SHARE = 0.005, 0.05
 _MIN_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.5, 2.0
 _MAX_WITNESSES = 30  # A month of broken nights. Beyond that, the rows are what is broken.
 _MAX_CRASHES, _CRASH_SECONDS = 3, 3600
@@ -82,9 +83,9 @@ class LiveWatch:
     async def _review(self) -> None:
         await self._has_news.wait()
         self._has_news.clear()
-        started = time.monotonic()
+        started = time.thread_time()
         self.monitor.review(self._versions.view.limits, self._alerts)
-        await _rest_after(started)
+        await _rest((time.thread_time() - started) / _REVIEW_SHARE)
 
     async def _replay(self) -> None:
         while not self._unreplayed:
@@ -107,7 +108,7 @@ class LiveWatch:
         except (NightgateError, OSError) as error:
             message = f"Live rows could not be replayed. {error}"
             self._alerts.update("replay", message, subjects=["any"])
-        await _rest_after(started)
+        await _rest((time.monotonic() - started) / _REPLAY_SHARE)
 
     async def _seek_witness(self, fallback: LoadedVersion) -> None:
         """The live version and its fallback are broken alike, so this looks further back, once."""
@@ -128,6 +129,5 @@ class LiveWatch:
             versions.witness = None
 
 
-async def _rest_after(started: float) -> None:
-    rest = (time.monotonic() - started) / _BUSY_SHARE
-    await asyncio.sleep(min(max(rest, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))
+async def _rest(seconds: float) -> None:
+    await asyncio.sleep(min(max(seconds, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))
