@@ -40,7 +40,7 @@ class Secrets:
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults here are the flags' defaults. `flags.py` says what each field is for."""
+    """A server's settings, with the flags' defaults. `flags.py` says what each field is for."""
 
     # Where the models are: exactly one of these three.
     path: Location | None = None

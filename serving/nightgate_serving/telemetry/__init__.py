@@ -1,1 +1,1 @@
-"""Logs, counters and request metrics."""
+"""Logs, counters, request metrics and the sending of traces."""

@@ -19,7 +19,7 @@ def new_request_id() -> str:
 
 
 class Meters:
-    """A worker's meters. All names that are not in `models` share one, which keeps series few."""
+    """Keeps a worker's meters. Unknown models share one, so that callers cannot add series."""
 
     def __init__(self, counters: Counters) -> None:
         self.counters = counters

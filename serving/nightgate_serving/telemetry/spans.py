@@ -33,7 +33,7 @@ _UNSET, _ERROR = Status(StatusCode.UNSET), Status(StatusCode.ERROR)
 
 
 class Span(NamedTuple):
-    """Something that has happened. The times are Unix nanoseconds."""
+    """A step of a call that has already ended. The times are Unix nanoseconds."""
 
     name: str
     start: int
@@ -51,7 +51,7 @@ class Sampling(NamedTuple):
 
 
 class _Headers(Getter[Mapping[str, str]]):
-    """Some propagators ask for a header with capitals."""
+    """Gives a propagator a request's headers. Some ask for a name with capitals."""
 
     def get(self, carrier: Mapping[str, str], key: str) -> list[str] | None:
         return [value] if (value := carrier.get(key.lower())) else None
@@ -64,7 +64,7 @@ _GETTER = _Headers()
 
 
 class _FixedResource(Resource):
-    """The exporter hashes the resource for every span, and `Resource` writes JSON to do so."""
+    """A resource that is quick to hash, which the exporter does for every span."""
 
     __hash__ = object.__hash__
 
