@@ -24,7 +24,7 @@ def main():
     add("--all", action="store_true", help="adds 10,000 rows, JSON columns and Flask")
     add("--earlier", type=Path, help="an earlier release's `nightgate`, to set Arrow against")
     add("--seed", type=int, default=0, help="of shapes, sizes and rows")
-    add("--rounds", type=int, default=5)
+    add("--rounds", type=int, default=4)
     add("--seconds", type=int, default=1, help="of each run")
     add("--check-seconds", type=int, default=4, help="of each run that times the checks")
     add("--work", type=Path, default=".bench", help="keeps peers and models")
