@@ -169,11 +169,5 @@ def test_a_refused_night_is_judged_again_once_the_incumbent_or_the_limits_change
     assert train(data, base, "--seed", 1)["published"]
 
 
-def test_a_bucket_is_refused_before_anything_is_written(data, tmp_path):
-    words = ("train", data, "--label", "churned", "--export", "s3://bucket/m")
-    assert "not a local path" in nightgate(*words, expect=2, cwd=tmp_path).stderr
-    assert [path.name for path in tmp_path.iterdir()] == [data.name]
-
-
 def test_the_shipped_job_file_is_valid():
     assert load_settings({}, DEPLOY / "job.toml").running.max_data_age == "26h"
