@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
             output.write((b"" if rows else csv_header(frame.columns)) + as_csv(frame))
             rows += len(frame)
         if not rows:
-            answers = answer_names(scorer.manifest.schema) if scorer.manifest else []
+            answers = answer_names(scorer)
             answers += reason_names(explainer.schema) if explainer else []
             output.write(csv_header([*arguments.keep, *(answers or scorer.signature.outputs)]))
     print_notes([*inputs.notes, f"Scored with {path}."])

@@ -44,7 +44,7 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=column_kind,
         metavar="COL=KIND",
-        help="read a column as a number, category or date",
+        help="read a column as a number, category, date or text",
     )
 
 
@@ -89,5 +89,7 @@ def comma_separated(text: str) -> tuple[str, ...]:
 def column_kind(text: str) -> tuple[str, Kind]:
     name, _, kind = text.rpartition("=")
     if not name or kind not in get_args(Kind):
-        raise argparse.ArgumentTypeError(f"{text!r} is not COL=number, COL=category or COL=date")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not COL=number, COL=category, COL=date or COL=text"
+        )
     return name, cast(Kind, kind)

@@ -25,7 +25,8 @@ from nightgate.demo.customers import LABEL, Row, write_table
 
 _MODEL = "churn"
 _BASE = f"models/{_MODEL}"
-_TRAIN = ("train", "customers.csv", "--label", LABEL, "--export", _BASE, "--workers", "2")
+_QUICKLY = ("--workers", "2", "--no-ensemble")
+_TRAIN = ("train", "customers.csv", "--label", LABEL, "--export", _BASE, *_QUICKLY)
 _CUSTOMER: Row = {
     "months": 3,
     "monthly_fee": 80,

@@ -41,13 +41,13 @@ def recipe(rows=1000, **settings):
 @pytest.fixture(scope="module")
 def embed():
     """To [rows, columns, width], with random weights."""
-    curves, random = Curves(SCALINGS, 2, 0), np.random.default_rng(1)
+    curves, random = Curves(SCALINGS, 2), np.random.default_rng(1)
     weights = {n: random.normal(size=w.shape).astype(np.float32) for n, w in curves.weights.items()}
 
     def embed(numbers, is_compiled=False):
         call = tf.function(curves, jit_compile=True, autograph=False) if is_compiled else curves
         rows = np.broadcast_to(numbers, (len(numbers), len(CELLS))).astype(np.float32)
-        vectors = call(curves.tabulated(weights), rows, is_compiled=is_compiled)
+        vectors = call(curves.tabulated(weights, 0.05), rows, is_compiled=is_compiled)
         return vectors.numpy().reshape(len(rows), -1, 2)
 
     return embed
@@ -77,7 +77,9 @@ def test_auto_takes_a_table_of_only_text_or_of_very_many_numbers(numbers, catego
     vocabularies = tuple(Vocabulary(2 * index, ("a",)) for index in range(categories))
     block = Block(Auto(features(SCALINGS[:1] * numbers, vocabularies), recipe()), recipe(), 1)
     rows = np.ones((3, numbers + categories + 2), np.float32)
-    assert block.outputs(block.pack(block.initial_weights()), rows).shape == (3, 2)
+    assert block.outputs(
+        block.pack(block.network.initial_weights(block.recipe.seed)), rows
+    ).shape == (3, 2)
     assert block.network.input_width <= max(numbers, 16)
 
 
@@ -88,7 +90,9 @@ def test_the_steps_of_auto_grow_in_line_with_a_large_table():
 
 def test_another_seed_gives_other_weights():
     blocks = (Block(Auto(features(), recipe()), recipe(seed=seed), 1) for seed in (1, 1, 2))
-    first, again, other = (block.pack(block.initial_weights()).tolist() for block in blocks)
+    first, again, other = (
+        block.pack(block.network.initial_weights(block.recipe.seed)).tolist() for block in blocks
+    )
     assert first == again != other
 
 
@@ -110,7 +114,9 @@ def test_a_keras_model_that_breaks_the_contract_is_explained(tmp_path, result, m
 def test_an_embedding_fades_unless_rows_keep_it_up():
     settings = recipe(batch_size=2, sync_steps=200)
     block = Block(Auto(features((), (Vocabulary(0, ("a", "b", "c")),)), settings), settings, 1)
-    state = block.initial_state(block.initial_weights() | {"embeddings": np.full((4, 8), 0.5)})
+    state = block.initial_state(
+        block.network.initial_weights(block.recipe.seed) | {"embeddings": np.full((4, 8), 0.5)}
+    )
     rows = np.tile(np.array([[1, 0, 1], [2, 1, 1]], np.float32), (200, 1, 1))
     state, _ = block.run(state, rows, np.full(200, 0.02, np.float32), [0, 200, 0])
     _, first, second, absent = np.linalg.norm(block.unpack(state[0])["embeddings"], axis=1)
@@ -118,13 +124,13 @@ def test_an_embedding_fades_unless_rows_keep_it_up():
 
 
 def test_curves_can_be_fitted_to_those_of_another_night():
-    before, random = Curves(SCALINGS, 2, 0), np.random.default_rng(1)
+    before, random = Curves(SCALINGS, 2), np.random.default_rng(1)
     weights = {n: random.normal(size=w.shape).astype(np.float32) for n, w in before.weights.items()}
-    tables = before.tabulated(weights)
+    tables = before.tabulated(weights, 0.05)
     wider = np.concatenate([NUMBERS, NUMBERS[:500] * np.float32([1, 2, 1.0001, 1, 1])])
-    now = Curves(tuple(map(fit_scaling, wider.T)), 2, 0)
-    fitted, offsets = now.fitted_to(SCALINGS, tables[STARTS].numpy())
-    found = now(now.tabulated(fitted), wider, is_compiled=False) + offsets
+    now = Curves(tuple(map(fit_scaling, wider.T)), 2)
+    fitted, offsets = now.fitted_to(SCALINGS, tables[STARTS].numpy(), 0.05)
+    found = now(now.tabulated(fitted, 0.05), wider, is_compiled=False) + offsets
     gaps = np.abs(found - before(tables, wider, is_compiled=False))
     assert gaps.mean(axis=0).max() < 0.03
 
@@ -134,7 +140,12 @@ def test_training_works_without_xlas_barrier(monkeypatch):
         block = Block(Auto(features(), recipe()), recipe(), 1)
         rows = np.random.default_rng(0).random(block.rows_shape, np.float32).round()
         rates = np.full(len(rows), 0.01, np.float32)
-        return block.run(block.initial_state(block.initial_weights()), rows, rates, [0, 2, 0])[1]
+        return block.run(
+            block.initial_state(block.network.initial_weights(block.recipe.seed)),
+            rows,
+            rates,
+            [0, 2, 0],
+        )[1]
 
     usual = trained()
     monkeypatch.setitem(sys.modules, "tensorflow.compiler.tf2xla.ops.gen_xla_ops", None)

@@ -43,14 +43,14 @@ def test_each_share_of_a_sorted_table_is_fair_and_a_pass_has_each_row_once(
     prepared, spool_file, monkeypatch
 ):
     monkeypatch.setattr(spooling, "PILE_BYTES", 8000)
-    spool = prepared(CHURN.sort("churned"), workers=3).spool
+    spool = prepared(CHURN.sort("churned"), workers=3, no_ensemble=True).spool
     assert len(spool.piles) >= 9
     everything, passes = spool.read(spool_file, spooling.Segment(0, spool.training_rows)), []
     for worker in range(3):
         rows = sum(pile.rows for pile in spool.share(worker, 3))
         twice, resumed = np.empty((2 * rows, 5), np.float32), np.empty((500, 5), np.float32)
-        spooling.RowStream(spool, spool_file, worker, 3, seed=0).read(0, twice)
-        spooling.RowStream(spool, spool_file, worker, 3, seed=0).read(rows - 9, resumed)
+        spooling.RowStream.of_share(spool, spool_file, worker, 3, seed=0).read(0, twice)
+        spooling.RowStream.of_share(spool, spool_file, worker, 3, seed=0).read(rows - 9, resumed)
         assert (resumed == twice[rows - 9 :][:500]).all()
         assert (twice[:rows] != twice[rows:]).any()
         assert twice[:300, 3].mean() == pytest.approx(everything[:, 3].mean(), abs=0.1)
@@ -169,7 +169,7 @@ def test_rare_and_surplus_categories_share_the_bucket(prepared, monkeypatch):
     frame = CHURN.with_columns(shop_id=shops)
     result = prepared(frame)
     assert result.features.schema.columns[-1] == Column("shop_id", "category")
-    assert 10 < len(result.features.vocabularies[-1].categories) < len(set(shops)) / 4
+    assert 10 < len(result.features.vocabularies[-1].categories) < len(set(shops)) / 3
     assert prepared(frame, max_categories=3).features.vocabularies[-1].categories == ("1", "2", "3")
     monkeypatch.setattr(categories, "MAX_TRACKED", 20)
     assert held_out(prepared(frame)) == held_out(result)

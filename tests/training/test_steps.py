@@ -31,7 +31,7 @@ def test_a_block_takes_the_steps_that_keras_takes(name):
     rows[..., -1] = np.abs(rows[..., -1])
     settings = recipe(optimizer=name, batch_size=16, sync_steps=12, ema_decay=0.5)
     block = Block(Linear(FEATURES), settings, workers=1)
-    start = block.initial_state(block.initial_weights())
+    start = block.initial_state(block.network.initial_weights(block.recipe.seed))
     state, _ = block.run(start, rows, np.full(12, 0.05, np.float32), [0, 10, 0])
 
     optimizer = keras.optimizers.get({"class_name": name, "config": {"learning_rate": 0.05}})
@@ -56,7 +56,7 @@ def test_a_step_of_a_deep_network_follows_tensorflows_own_gradient():
     settings = choose_recipe(learning, FEATURES, 1000, 1)
     block = Block(Dense(FEATURES, settings), settings, workers=1)
     rows = np.random.default_rng(0).random(block.rows_shape, np.float32)
-    start = block.initial_state(block.initial_weights())
+    start = block.initial_state(block.network.initial_weights(block.recipe.seed))
     state, _ = block.run(start, rows, np.ones(1, np.float32), [0, 1, 0])
 
     with tf.GradientTape() as tape:

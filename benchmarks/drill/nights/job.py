@@ -28,7 +28,7 @@ class _InProcess:
 
     def train(self, plan):
         return perform(
-            Start(plan, self.layout, self.layout.chief), self._spool_file, lambda _: None
+            Start(plan, self.layout, self.layout.chief), self._spool_file, lambda *_, **__: None
         )
 
     def close(self, failure=None):

@@ -122,6 +122,7 @@ class Calls:
             tuple(metadata["metadata"].get("classes", ())),
             target.signature in metadata["metadata"].get("ignores_extra_inputs", ()),
             metadata["metadata"].get("id_column"),
+            frozenset(metadata["metadata"].get("text_inputs", ())),
         )
         return signature
 

@@ -17,6 +17,8 @@ _NO_VALUES = np.empty(0, np.float32)
 def to_tensors(data: Any, signature: Signature) -> Tensors:
     """Columns that the model does not take are not sent."""
     columns = _columns(data, signature)
+    for name in signature.text_inputs & columns.keys():
+        columns[name] = _with_joined_tags(columns[name])
     return {name: _tensor(name, cells, signature.inputs[name]) for name, cells in columns.items()}
 
 
@@ -128,6 +130,13 @@ def _field(value: Any, path: str) -> Any:
         return None
     structs = value.to_pylist() if hasattr(value, "to_pylist") else value
     return [_field(struct, path) for struct in structs]
+
+
+def _with_joined_tags(cells: Any) -> Any:
+    if is_cell(cells):
+        return cells
+    rows = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
+    return [row if is_cell(row) else f"[{','.join(as_texts(list(row)))}]" for row in rows]
 
 
 def _tensor(name: str, cells: Any, spec: TensorSpec) -> Array:

@@ -91,6 +91,7 @@ class Signature:
     classes: tuple[str, ...] = ()
     ignores_extra_inputs: bool = False
     id_column: str | None = None  # It is no input. The server records answers by it.
+    text_inputs: frozenset[str] = frozenset()  # A cell of these may be a list of tags.
 
 
 class Choice(TypedDict, total=False):

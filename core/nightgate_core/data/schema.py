@@ -13,17 +13,18 @@ GRAPH_FILE = "saved_model.pb"
 CLASS_OUTPUT = "class"  # string [rows]: the most likely class, spelled as in the data
 PROBABILITIES_OUTPUT = "probabilities"  # float32 [rows, classes], in the order of `classes`
 PREDICTION_OUTPUT = "prediction"  # float32 [rows], or [rows, labels] for several labels
+QUANTILE_PREFIX = "quantile_"  # Of `quantile_0.1` and the like, which are float32 [rows].
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
     """One input of `serving_default`.
 
-    Numbers are float32 with NaN for missing. Categories and dates (ISO 8601) are strings with
-    "" for missing. The shape is [rows], or [rows, width] for a vector of numbers.
+    Numbers are float32 with NaN for missing. Categories, dates (ISO 8601) and text are strings
+    with "" for missing. The shape is [rows], or [rows, width] for a vector of numbers.
     """
 
     name: str
-    kind: Literal["number", "category", "date"]
+    kind: Literal["number", "category", "date", "text"]
     width: int | None = None
     # For dates: the table's one time zone. A time with a UTC offset is moved to that zone's clock.
     zone: str | None = None

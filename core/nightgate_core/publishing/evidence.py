@@ -97,7 +97,7 @@ class Evidence:
         found = dict(self.columns)
         for column in other.schema.columns if other else ():
             if column.name not in found and (cells := self.slices.get(column.name)) is not None:
-                if column.kind == "category":
+                if column.kind in ("category", "text"):
                     found[column.name] = cells
                 elif column.kind == "number" and (numbers := as_numbers(cells)) is not None:
                     found[column.name] = numbers.astype(np.float32)

@@ -158,7 +158,9 @@ class TableAdapter(ModelAdapter):
         return {n: found for n, found in super().interfaces().items() if n != PACKED_SIGNATURE}
 
     def facts(self) -> dict[str, object]:
-        named = {"id_column": self.id_column} if self.id_column else {}
+        texts = [column.name for column in self.schema.columns if column.kind == "text"]
+        named = {"id_column": self.id_column, "text_inputs": texts}
+        named = {fact: value for fact, value in named.items() if value}
         return super().facts() | {"ignores_extra_inputs": [DEFAULT_SIGNATURE]} | named
 
     def signature_for(self, method: str) -> str:

@@ -47,7 +47,7 @@ def _numbers(distribution: Distribution, levels: Array) -> Array:
 
 def _texts(column: Column, distribution: Distribution, levels: Array, *, has_rare: bool) -> Array:
     shares = {**distribution.categories, "": distribution.missing}
-    if has_rare and column.kind == "category":
+    if has_rare and column.kind != "date":
         shares[_RARE_CATEGORY] = max(1 - sum(shares.values()), 0)
     elif not distribution.categories:  # No value recurs, as with timestamps, so none is known.
         shares = {"": 1.0}

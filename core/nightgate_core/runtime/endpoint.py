@@ -19,7 +19,6 @@ from nightgate_core.runtime.table_values import TableValues
 _MAX_NAMES_IN_A_MESSAGE = 40
 # Unknown field names are remembered for the gate, so a caller must not be able to send any amount.
 _MAX_EXTRA_FIELDS = _MAX_FIELD_NAME_LENGTH = 256
-_ONLY_PROBABILITIES = (PROBABILITIES_OUTPUT,)
 
 
 @dataclass(frozen=True)
@@ -142,12 +141,14 @@ class TableEndpoint(Endpoint):
         self.values, self.packing = values, Packing(schema)
         self._runner = model.signature(PACKED_SIGNATURE)
         self._classes = strings([name.encode() for name in schema.classes])
+        outputs = self._runner.outputs if schema.classes else ()
+        self._all_but_class = tuple(name for name in outputs if name != CLASS_OUTPUT)
 
     def read_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         return self.values.flattened(fields)
 
     def read_rows(self, name: str, rows: Any) -> Any:
-        return self.values.with_whole_vectors(name, rows)
+        return self.values.regular_rows(name, rows)
 
     def read_values(self, name: str, values: Sequence[Any]) -> Sequence[Any]:
         return self.values.read(name, values)
@@ -156,13 +157,13 @@ class TableEndpoint(Endpoint):
         return self.packing.pack(inputs)
 
     def prepare(self) -> None:
-        self._runner.prepare(_ONLY_PROBABILITIES if len(self._classes) else ())
+        self._runner.prepare(self._all_but_class)
 
     def run(self, feed: Feed, wanted: Sequence[str] = ()) -> Tensors:
         if wanted or not len(self._classes):
             return Endpoint.run(self, feed, wanted)
         # Naming the class here is quicker than reading it from a tensor of strings.
-        outputs = Endpoint.run(self, feed, _ONLY_PROBABILITIES)
+        outputs = Endpoint.run(self, feed, self._all_but_class)
         return {CLASS_OUTPUT: self._classes[outputs[PROBABILITIES_OUTPUT].argmax(1)], **outputs}
 
 

@@ -35,9 +35,13 @@ class TableValues:
                     fields[name] = _field(fields, name)
         return fields
 
-    def with_whole_vectors(self, column: str, rows: Any) -> Any:
-        """A null in place of a vector stands for a vector of nulls."""
-        if column not in self._widths or not isinstance(rows, list):
+    def regular_rows(self, column: str, rows: Any) -> Any:
+        """A null in place of a vector is a vector of nulls, and a list of tags is one text."""
+        if not isinstance(rows, list):
+            return rows
+        if self.kinds.get(column) == "text" and list in map(type, rows):
+            return [_tags(column, row) if isinstance(row, list) else row for row in rows]
+        if column not in self._widths:
             return rows
         gap = [None] * self._widths[column]
         return [gap if row is None else row for row in rows]
@@ -89,6 +93,13 @@ def _field(value: Any, path: str, *, is_column: bool = True) -> Any:
     if not key:
         raise KeyError(path)
     return _field(value[key], path[len(key) + 1 :], is_column=is_column)
+
+
+def _tags(column: str, tags: list[Any]) -> str:
+    """As the table reader spells a list."""
+    if any(isinstance(tag, list | dict) for tag in tags):
+        raise invalid(f"Input {column!r} takes text or a list of tags, and no deeper nesting.")
+    return f"[{','.join('null' if tag is None else str(tag) for tag in tags)}]"
 
 
 def _numbers(column: str, values: Sequence[Any]) -> list[float]:

@@ -22,7 +22,7 @@ from nightgate_training.planning.plan import (
     Start,
     Trained,
 )
-from nightgate_training.progress import say
+from nightgate_training.progress import ProgressLine
 
 _SUSPECT_SECONDS = 6 * HEARTBEAT_SECONDS
 _LASTING = ("input", "model", "installation")  # Starting the job again would not help.
@@ -55,7 +55,7 @@ class TaskSupervisor:
         }
         self._links = {task: p.link for task, p in self._processes.items()} | dict(remote)
         self._events: queue.SimpleQueue[tuple[Task, Message | LinkLost]] = queue.SimpleQueue()
-        self._loading = set(layout.tasks)
+        self._loading, self._line = set(layout.tasks), ProgressLine()
         self._progressed = time.monotonic()
         for task, link in self._links.items():
             link.listen(partial(self._deliver, task))
@@ -66,8 +66,9 @@ class TaskSupervisor:
             self._next()
         # Sending to a frozen task blocks, and this thread has to notice that.
         threading.Thread(target=self._start, args=(plan,), daemon=True).start()
-        while not isinstance(message := self._next(), Trained):
-            pass
+        with self._line:
+            while not isinstance(message := self._next(), Trained):
+                pass
         self._stop_processes()
         return message
 
@@ -103,7 +104,8 @@ class TaskSupervisor:
         workers, spool = self.layout.workers, plan.spool
         if self.layout.strategy == "allreduce":
             for task, link in self._remote.items():
-                for pile in spool.share(workers.index(task), len(workers)):
+                own = spool.share(workers.index(task), len(workers))
+                for pile in spool.piles if plan.ensemble else own:  # Any member may come to it.
                     content = spool.read(self._spool_file, pile).tobytes()
                     link.send(Rows(pile.start, spool.width, content))
                     self._deliver(task, Progress())
@@ -121,8 +123,8 @@ class TaskSupervisor:
         self._progressed = time.monotonic()
         if isinstance(message, Ready):
             self._loading.discard(task)
-        if isinstance(message, Progress) and message.text:
-            say(message.text)
+        if isinstance(message, Progress):
+            self._line.tell(message.text, message.done)
         self._check_deadlines()
         return message
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from nightgate_core.errors import InputError
 
-Kind = Literal["number", "category", "date"]
+Kind = Literal["number", "category", "date", "text"]
 
 
 class ReadOptions(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -30,10 +30,11 @@ OptimizerName = Literal["adam", "adagrad", "sgd", "ftrl"]
 ScheduleName = Literal["constant", "cosine", "exponential", "plateau"]
 
 BUILT_IN_MODELS = ("auto", "linear", "dnn")
+MAX_QUANTILES = 99
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])")
 # Lists whose items are joined by commas in one flag. For the others, the flag is repeated.
-COMMA_LISTS = ("hidden_units", "column_names", "notify")
+COMMA_LISTS = ("hidden_units", "column_names", "notify", "quantiles")
 _LISTS = ("data", "eval_data", "label", "ignore", "missing", "slice", *COMMA_LISTS)
 
 
@@ -83,6 +84,12 @@ class Learning(Struct, frozen=True, kw_only=True):
     ] = None
     max_categories: Annotated[Count, _flag(MODEL, "N", "for each column")] = 200_000
     model: Annotated[Name, _flag(MODEL, "KIND", "auto, linear, dnn or FILE.py:FUNCTION")] = "auto"
+    quantiles: Annotated[
+        tuple[Probability, ...], _flag(MODEL, "P,P", "also predict these, such as 0.1,0.9")
+    ] = ()
+    no_ensemble: Annotated[bool, _flag(MODEL, "", "train one network, sooner and less well")] = (
+        False
+    )
     hidden_units: Annotated[
         tuple[Count, ...] | None, _flag(MODEL, "N,N", "layer widths, such as 10,15,10")
     ] = None
@@ -106,8 +113,22 @@ class Learning(Struct, frozen=True, kw_only=True):
     warm_start: Annotated[bool, _flag(NIGHTLY, "", "start from the incumbent's weights")] = False
 
     @property
+    def allows_ensemble(self) -> bool:
+        """Whoever says how to train a network means one network."""
+        is_told = any(getattr(self, key) != getattr(_DEFAULTS, key) for key in _TRAINING_KEYS)
+        return self.model == "auto" and not is_told
+
+    @property
     def model_file(self) -> Path | None:
         return None if self.model in BUILT_IN_MODELS else Path(self.model.rpartition(":")[0])
+
+
+_DEFAULTS = Learning(label=())
+_TRAINING_KEYS = (
+    *("no_ensemble", "hidden_units", "optimizer", "learning_rate", "schedule", "decay_rate"),
+    *("decay_steps", "staircase", "ema_decay", "batch_size", "epochs", "max_steps", "patience"),
+    "warm_start",
+)
 
 
 class Running(Struct, frozen=True, kw_only=True):
@@ -263,6 +284,8 @@ def _check_learning(learning: Learning) -> None:
         seconds_in(learning.window, "Besides a number of files, --window")
     if learning.label_delay is not None and plain_delay(learning.label_delay) is None:
         seconds_in(learning.label_delay, "--label-delay")
+    if len(set(learning.quantiles)) > MAX_QUANTILES:
+        raise InputError(f"--quantiles takes at most {MAX_QUANTILES} levels.")
     if learning.positive and not learning.threshold:
         raise InputError("--positive needs --threshold.")
     if learning.group_column and learning.independent_rows:

@@ -30,8 +30,8 @@ class CategoryIds:
             for word, place in known.places.items():
                 start = words.setdefault(word, (len(words) + 1) * len(spellings))
                 ids[start + column] = first_id + 1 + place
-        self._words = _table(list(words), tf.string, list(words.values()), tf.int64, 0)
-        self._ids = _table(list(ids), tf.int64, list(ids.values()), tf.int32, _NOT_FOUND)
+        self._words = hash_table(list(words), tf.string, list(words.values()), tf.int64, 0)
+        self._ids = hash_table(list(ids), tf.int64, list(ids.values()), tf.int32, _NOT_FOUND)
         # Folding ASCII alone is several times quicker.
         self._encoding = "" if all(map(str.isascii, words)) else "utf-8"
 
@@ -52,8 +52,10 @@ class CategoryIds:
         return self._ids.lookup(words + columns if len(self._first_ids) > 1 else words)
 
 
-def _table(
+def hash_table(
     keys: list[str] | list[int], key_type: Tensor, found: list[int], kind: Tensor, default: int
 ) -> Tensor:
-    contents = tf.lookup.KeyValueTensorInitializer(keys, np.array(found), key_type, kind)
+    if not keys:  # TensorFlow refuses an empty table.
+        keys, found = [""] if key_type == tf.string else [0], [default]
+    contents = tf.lookup.KeyValueTensorInitializer(keys, found, key_type, kind)
     return tf.lookup.StaticHashTable(contents, default)

@@ -6,6 +6,8 @@ import tensorflow as tf
 from nightgate_core.data.values import missing_numbers
 from nightgate_training.export.categories import CategoryIds
 from nightgate_training.export.dates import DateFeatures
+from nightgate_training.export.lookups import LookupIds
+from nightgate_training.export.text import TextFeatures
 from nightgate_training.features.dates import MIN_SPAN_DAYS
 from nightgate_training.features.encoding import Features
 from nightgate_training.networks.built_in import joined
@@ -13,7 +15,7 @@ from nightgate_training.networks.optimizers import Tensor
 
 
 class RawInputs:
-    """Turns the packed `numbers` and `texts` into a network's numbers and category ids."""
+    """Turns the packed `numbers` and `texts` into a network's numbers, and its ids and words."""
 
     def __init__(self, features: Features) -> None:
         self._missing_numbers = missing_numbers(features.missing_words)
@@ -28,18 +30,30 @@ class RawInputs:
             (places, DateFeatures([texts[place] for place in places], features.missing_words))
             for places in alike.values()
         ]
+        places = [place for place, column in enumerate(texts) if column.kind == "text"]
+        self._texts = [
+            (place, TextFeatures(text, features.missing_words))
+            for place, text in zip(places, features.texts, strict=True)
+        ]
+        self._lookup_ids = LookupIds(features.lookups) if features.lookups else None
 
     def __call__(self, numbers: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
-        parts, ids = [], None
+        parts, ids = [], []
         if numbers is not None:
             for code in self._missing_numbers:
                 numbers = tf.where(tf.equal(numbers, code), np.nan, numbers)
             parts.append(numbers)
         if self._dates:
             parts.append(self._date_features(texts))
+        read = [features(texts[:, place]) for place, features in self._texts]
+        parts += [amounts for _, amounts in read if amounts is not None]
+        numbers = joined(parts) if parts else None
         if self._category_ids:
-            ids = self._category_ids(_columns(texts, self._categories))
-        return joined(parts) if parts else None, ids
+            ids.append(self._category_ids(_columns(texts, self._categories)))
+        if self._lookup_ids:
+            ids.append(self._lookup_ids(numbers))
+        ids += [words for words, _ in read]
+        return numbers, joined(ids) if ids else None
 
     def _date_features(self, texts: Tensor) -> Tensor:
         """In the order of the columns, although those that are written alike are read together."""

@@ -5,6 +5,7 @@ It is built as one flat graph. That keeps any column name as an input's name, an
 request the calls between functions that `tf.saved_model.save` would add.
 """
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,13 +13,20 @@ import msgspec
 import numpy as np
 import tensorflow as tf
 
-from nightgate_core.data.schema import CLASS_OUTPUT, PREDICTION_OUTPUT, PROBABILITIES_OUTPUT, Column
+from nightgate_core.data.schema import (
+    CLASS_OUTPUT,
+    PREDICTION_OUTPUT,
+    PROBABILITIES_OUTPUT,
+    QUANTILE_PREFIX,
+    Column,
+)
 from nightgate_core.data.tensors import Array
 from nightgate_core.runtime.packing import NUMBERS, PACKED_SIGNATURE, TEXTS, Packing
 from nightgate_training.export.examples import parse_examples
 from nightgate_training.export.raw_inputs import RawInputs
-from nightgate_training.features.encoding import FEATURES_FILE, Features
+from nightgate_training.features.encoding import FEATURES_FILE
 from nightgate_training.networks.built_in import Network, joined
+from nightgate_training.networks.objective import Objective
 from nightgate_training.networks.optimizers import Tensor
 
 v1 = tf.compat.v1
@@ -26,14 +34,8 @@ v1 = tf.compat.v1
 # Reading a variable costs a request more than a small layer's arithmetic does, so weights up to
 # this size are also constants in the graph. Every weight stays a variable, for warm starts.
 _MAX_CONSTANT_BYTES = 64 << 10
-
-
-def predictions(features: Features, outputs: Tensor) -> Tensor:
-    """A network's outputs as probabilities, or in the labels' units."""
-    if features.schema.classes:
-        return tf.nn.softmax(outputs)
-    centre, spread = np.array([(s.centre, s.spread) for s in features.targets], np.float32).T
-    return outputs * spread + centre
+# If the classes are such numbers, as counts are, the export also gives their expected value.
+_COUNT = re.compile(r"-?(0|[1-9][0-9]?)(\.0+)?")
 
 
 def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> None:
@@ -106,10 +108,21 @@ class _Graph:
 
     def _answers(self, packed: Mapping[str, Tensor]) -> dict[str, Tensor]:
         numbers, ids = self._raw_inputs(packed.get(NUMBERS), packed.get(TEXTS))
-        table = predictions(self._network.features, self._network(self._weights, numbers, ids))
+        objective = Objective(features := self._network.features)
+        outputs = self._network(self._weights, numbers, ids)
+        table = objective.predictions(objective.estimates(outputs))
         if classes := list(self._schema.classes):
             likeliest = tf.gather(classes, tf.argmax(table, axis=1))
-            return {CLASS_OUTPUT: likeliest, PROBABILITIES_OUTPUT: table}
+            answers = {CLASS_OUTPUT: likeliest, PROBABILITIES_OUTPUT: table}
+            if len(classes) > 2 and all(map(_COUNT.fullmatch, classes)):
+                counts = np.array(classes, np.float32)[:, None]
+                answers[PREDICTION_OUTPUT] = tf.squeeze(tf.matmul(table, counts), 1)
+            return answers
+        if features.quantiles:
+            names = [f"{QUANTILE_PREFIX}{level}" for level in features.quantiles]
+            # Each level is learned by itself, so on an odd row two of them may cross.
+            quantiles = tf.unstack(tf.sort(table[:, 1:], axis=1), len(names), axis=1)
+            return {PREDICTION_OUTPUT: table[:, 0]} | dict(zip(names, quantiles, strict=True))
         return {PREDICTION_OUTPUT: tf.squeeze(table, 1) if table.shape[1] == 1 else table}
 
 

@@ -1,7 +1,7 @@
 """Computes the numbers that a network gets for a date, in the trainer and in its exports."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 SECONDS_A_DAY = 86_400
 _DAYS_A_YEAR = 365.2425
@@ -9,6 +9,11 @@ _DAYS_A_YEAR = 365.2425
 # How many days a column must span for each feature to be used. Over a shorter span, the day of the
 # month or the season would only tell single days apart.
 MIN_SPAN_DAYS = (0, 0, 0, 0, 0, 0, 90, 365, 365)
+_WEEKDAY, _DAY_OF_MONTH = 1, 6  # Their places among the features.
+
+# Most holidays fall on a date, such as 25 December, or on a weekday of a month, such as the fourth
+# Thursday of November.
+YearlyDay = Literal["date", "weekday"]
 
 
 def calendar_features(days: Any, seconds: Any, day_of_month: Any, library: Any) -> list[Any]:
@@ -27,3 +32,13 @@ def calendar_features(days: Any, seconds: Any, day_of_month: Any, library: Any) 
         library.sin(season),
         library.cos(season),
     ]
+
+
+def yearly_day(kind: YearlyDay, numbers: Any, first: int) -> Any:
+    """A number that such a day has in every year. Its features start at `numbers[:, first]`."""
+    days, day_of_month = numbers[:, first], numbers[:, first + _DAY_OF_MONTH]
+    # The middle of a month is far enough from its ends for months of equal length to place it.
+    month = (days - day_of_month + 15) // (_DAYS_A_YEAR / 12) % 12
+    if kind == "date":
+        return month * 100 + day_of_month
+    return month * 100 + (day_of_month - 1) // 7 * 10 + numbers[:, first + _WEEKDAY]

@@ -1,4 +1,4 @@
-"""Describes how raw cells become a network's inputs: scalings and vocabularies.
+"""Describes how raw cells become a network's inputs: scalings, vocabularies and lookups.
 
 They are learned from the training rows and stored in each export, for `predict` and warm starts.
 """
@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from nightgate_core.data.schema import Column, Schema
+from nightgate_training.features.dates import MIN_SPAN_DAYS, YearlyDay, yearly_day
 
 FEATURES_FILE = "assets.extra/nightgate_features.json"
 # Format 1 has no number in its file. Its graphs match a category only as it is spelled.
@@ -42,32 +43,90 @@ class Vocabulary(Struct, frozen=True):
         return self.first_id + 1 + len(self.categories)
 
 
+class Lookup(Struct, frozen=True):
+    """The exact values of a number that have an embedding too, as if they were categories.
+
+    Other values have the id `first_id`, and the sorted `values` have the ids after it.
+    """
+
+    number: int  # Its place in `Features.numbers`.
+    yearly: YearlyDay | None  # If set, the number is a date's first, and this is looked up instead.
+    first_id: int = 0
+    values: tuple[float, ...] = ()
+
+    @property
+    def end_id(self) -> int:
+        return self.first_id + 1 + len(self.values)
+
+    def keys(self, numbers: Any) -> Any:
+        """What to look up for each row of `numbers`, which is an array or a tensor."""
+        if self.yearly:
+            return yearly_day(self.yearly, numbers, self.number)
+        return numbers[:, self.number]
+
+
+class Text(Struct, frozen=True):
+    """The words of one text column that have an embedding. They count up from `first_word`.
+
+    A row holds the first `slots` of these that its text has, and then zeros.
+    """
+
+    first_word: int
+    words: tuple[str, ...]
+    slots: int
+    decimal_mark: str | None = None  # Set if the text has an amount, as `12 kg` has.
+
+    @property
+    def end_word(self) -> int:
+        return self.first_word + len(self.words)
+
+
 class Features(Struct, frozen=True):
     """All that was learned about a table's columns before training began.
 
-    An encoded row is float32: its numbers, its category ids, its targets and its weight.
+    An encoded row is float32: its numbers, the ids of its categories and then of its lookups, the
+    words of each text, its targets and its weight.
     """
 
     schema: Schema
-    numbers: tuple[Scaling, ...]  # The number columns, and then each date's calendar features.
+    # The number columns, then each date's calendar features, and then the amounts of texts.
+    numbers: tuple[Scaling, ...]
     vocabularies: tuple[Vocabulary, ...]
     targets: tuple[Scaling, ...]  # Regression only.
     class_shares: tuple[float, ...]
     missing_words: tuple[str, ...]
     synonyms: tuple[tuple[str, ...], ...] = ()  # Format 1 only. Each group is one category.
     format: int = FORMAT
+    lookups: tuple[Lookup, ...] = ()
+    texts: tuple[Text, ...] = ()
+    time: int | None = None  # The place of the number that says when a row happened.
+    quantiles: tuple[float, ...] = ()  # The levels to predict, in order.
+    has_log_link: bool = False  # Whether a regressor's outputs are the logarithms of means.
 
     @property
     def outputs(self) -> int:
-        return len(self.schema.output_columns)
+        return len(self.schema.output_columns) + len(self.quantiles)
+
+    @property
+    def id_columns(self) -> tuple[Vocabulary | Lookup, ...]:
+        return (*self.vocabularies, *self.lookups)
 
     @property
     def ids(self) -> int:
-        return self.vocabularies[-1].end_id if self.vocabularies else 0
+        return self.id_columns[-1].end_id if self.id_columns else 0
+
+    @property
+    def words(self) -> int:
+        return self.texts[-1].end_word if self.texts else 0
+
+    @property
+    def input_width(self) -> int:
+        """The cells of an encoded row before its targets."""
+        return len(self.numbers) + len(self.id_columns) + sum(text.slots for text in self.texts)
 
     @property
     def row_width(self) -> int:
-        return len(self.numbers) + len(self.vocabularies) + len(self.schema.labels) + 1
+        return self.input_width + len(self.schema.labels) + 1
 
 
 def read_features(version: Path) -> Features | None:
@@ -82,3 +141,12 @@ def read_features(version: Path) -> Features | None:
 
 def columns_of(schema: Schema, kind: str) -> list[Column]:
     return [column for column in schema.columns if column.kind == kind]
+
+
+def number_places(schema: Schema) -> dict[str, range]:
+    """Where each number and date column is among a row's numbers."""
+    places, start = {}, 0
+    for column in (*columns_of(schema, "number"), *columns_of(schema, "date")):
+        width = len(MIN_SPAN_DAYS) if column.kind == "date" else column.width or 1
+        places[column.name], start = range(start, start + width), start + width
+    return places

@@ -36,6 +36,7 @@ from nightgate_training.features.encoding import read_features
 from nightgate_training.job.input_files import InputFiles, digest, job_facts, named_files
 from nightgate_training.job.workspace import Workspace, open_workspace
 from nightgate_training.planning.cluster_layout import ClusterLayout, local_layout, placement
+from nightgate_training.planning.ensemble import plan_ensemble
 from nightgate_training.planning.plan import Plan, Trained
 from nightgate_training.planning.recipe import choose_recipe
 from nightgate_training.preparation.inheritance import Incumbent
@@ -175,9 +176,14 @@ class _Run:
             say("Not starting from the incumbent, which learned rows that are now held out.")
             warm_start = None
         logs = Path(running.tensorboard).absolute() if running.tensorboard else workspace.logs
+        recipe, ensemble = choose_recipe(learning, features, spool.training_rows, workers), None
+        if prepared.has_folds:
+            recipe, ensemble = plan_ensemble(learning, features, spool.training_rows)
+        backtest = prepared.evidence.backtest
         return Plan(
             features,
-            choose_recipe(learning, features, spool.training_rows, workers),
+            recipe,
+            ensemble,
             spool,
             fingerprint=digest([fingerprint, features, spool, warm_start]),
             checkpoint=str(workspace.checkpoint),
@@ -186,6 +192,7 @@ class _Run:
             export=str(workspace.export),
             warm_start=warm_start,
             backtest=prepared.backtest,
+            is_backtest_later=bool(backtest and backtest.in_time_order),
         )
 
     def _train(self, plan: Plan) -> Trained:
@@ -206,7 +213,8 @@ class _Run:
 
     def _publish(self, prepared: Prepared, plan: Plan, trained: Trained, data: str) -> Outcome:
         def table(predictions: bytes) -> Array:
-            return np.frombuffer(predictions, np.float32).reshape(-1, plan.features.outputs)
+            width = len(plan.features.schema.output_columns)
+            return np.frombuffer(predictions, np.float32).reshape(-1, width)
 
         backtest = prepared.evidence.backtest
         if backtest:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from nightgate_core.data.tensors import Array
 from nightgate_training.networks.built_in import Network, Pass
+from nightgate_training.networks.objective import Objective
 from nightgate_training.networks.optimizers import OPTIMIZERS, Tensor, initial_slots, moving_average
 from nightgate_training.planning.recipe import Recipe
 
@@ -21,12 +22,17 @@ _SCORED_ROWS = 2048
 class Block:
     """A network's compiled training steps, and the conversions between its weights and a state."""
 
-    def __init__(self, network: Network, recipe: Recipe, workers: int) -> None:
+    def __init__(
+        self, network: Network, recipe: Recipe, workers: int, *, imitates: bool = False
+    ) -> None:
+        """If it `imitates`, the targets of its rows are a teacher's estimates, and not labels."""
         self.network, self.recipe = network, recipe
+        self.objective = objective = Objective(features := network.features)
+        self._losses = objective.imitation_losses if imitates else objective.losses
         self.optimizer = OPTIMIZERS[recipe.optimizer]
         self._sizes = [weight.size for weight in network.weights.values()]
         self.state_shape = (FIRST_SLOT + len(self.optimizer.initial_slots), sum(self._sizes))
-        width = network.features.row_width
+        width = features.input_width + features.outputs + 1 if imitates else features.row_width
         self.rows_shape = (recipe.sync_steps, recipe.batch_size // workers, width)
         self.signature = [
             tf.TensorSpec(self.rows_shape),
@@ -41,16 +47,18 @@ class Block:
         )
         self._outputs = tf.function(
             lambda weights, rows: self._forward(self.unpack(weights), rows),
-            input_signature=[tf.TensorSpec(self.state_shape[1:]), tf.TensorSpec([None, width])],
+            input_signature=[
+                tf.TensorSpec(self.state_shape[1:]),
+                tf.TensorSpec([None, features.input_width]),
+            ],
             autograph=False,
         )
 
-    def initial_weights(self) -> dict[str, Array]:
-        random = np.random.default_rng(self.recipe.seed)
-        return {
-            name: weight.start + weight.deviation * random.standard_normal(weight.shape, np.float32)
-            for name, weight in self.network.weights.items()
-        }
+    def compile(self) -> None:
+        """The first block would do this too. Here it can be done ahead, while other work runs."""
+        self.run(
+            *(np.zeros(spec.shape, spec.dtype.as_numpy_dtype) for spec in self.run.input_signature)
+        )
 
     def pack(self, weights: dict[str, Array]) -> Array:
         return np.concatenate([weights[n].ravel() for n in self.network.weights], dtype=np.float32)
@@ -64,26 +72,24 @@ class Block:
         return {name: tf.reshape(part, weight.shape) for (name, weight), part in parts}
 
     def outputs(self, weights: Array, rows: Array) -> Array:
+        rows = rows[:, : self.network.features.input_width]
         flat, starts = tf.constant(weights), range(0, len(rows), _SCORED_ROWS)
         return np.concatenate([self._outputs(flat, rows[i : i + _SCORED_ROWS]) for i in starts])
 
+    def estimates(self, weights: Array, rows: Array) -> Array:
+        return np.asarray(self.objective.estimates(self.outputs(weights, rows)))
+
     def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """The mean over rows, whose weights have mean 1 over the table."""
-        features = self.network.features
-        targets, weights = rows[:, -1 - len(features.schema.labels) : -1], rows[:, -1]
-        if features.schema.classes:
-            is_true = tf.equal(targets, np.arange(features.outputs, dtype=np.float32))
-            each = -tf.reduce_sum(tf.where(is_true, tf.nn.log_softmax(outputs), 0.0), axis=-1)
-        else:
-            each = tf.reduce_mean(tf.square(outputs - targets), axis=-1)
-        return tf.reduce_mean(each * weights)
+        targets = rows[:, self.network.features.input_width : -1]
+        return tf.reduce_mean(self._losses(outputs, targets) * rows[:, -1])
 
     def _forward(
         self, weights: dict[str, Tensor], rows: Tensor, this: Pass | None = None
     ) -> Tensor:
         features = self.network.features
-        numbers, ids = len(features.numbers), len(features.vocabularies)
-        inputs = rows[:, :numbers], tf.cast(rows[:, numbers : numbers + ids], tf.int32)
+        numbers = len(features.numbers)
+        inputs = rows[:, :numbers], tf.cast(rows[:, numbers : features.input_width], tf.int32)
         return self.network(weights | self.network.tables(weights), *inputs, this)
 
     def _run(self, state: Tensor, rows: Tensor, rates: Tensor, place: Tensor) -> list[Tensor]:
@@ -114,15 +120,16 @@ class Block:
             penalised = loss + this.penalty
         gradients = tape.gradient(penalised, trained, unconnected_gradients="zero")
         new: list[dict[str, Tensor]] = [{} for _ in parts]
+        decays = self.network.decays(weights)
         for name, weight in weights.items():
             own_slots = [slot[name] for slot in slots]
             if name in trained:
                 gradient = tf.convert_to_tensor(gradients[name])  # An embedding's is sparse.
-                if decay := self.network.weights[name].decay:
-                    weight *= 1 - rate * (decay / self.recipe.learning_rate)
+                if name in decays:
+                    weight *= 1 - rate * decays[name]
                 weight, *own_slots = self.optimizer.update(weight, gradient, own_slots, rate, step)
             else:
-                weight = tf.convert_to_tensor(this.updates[name])
+                weight = tf.convert_to_tensor(this.updates.get(name, weight))
             average = moving_average(averages[name], weight, step, self.recipe.ema_decay)
             for part, value in zip(new, (weight, average, *own_slots), strict=True):
                 part[name] = value

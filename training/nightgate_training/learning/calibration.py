@@ -1,26 +1,101 @@
-"""Makes a classifier's confidence match its record on the validation rows."""
+"""Corrects a trained network's last layer, so that its outputs match their record on known rows.
+
+Rows are encoded, so they end with their labels and their weight.
+"""
 
 import numpy as np
+import tensorflow as tf
 
 from nightgate_core.data.tensors import Array
 from nightgate_training.learning.block import Block
-from nightgate_training.networks.built_in import OUTPUT_BIAS, OUTPUT_KERNEL
 
 _SCALES = np.exp(np.linspace(-0.7, 0.7, 29))
 _PRIOR_DEVIATION = 0.15  # Of the scale's logarithm. It keeps a few rows from moving it far.
+_BISECTIONS = 14
+_WIDENINGS = np.geomspace(1, 5, 81)
+_LUCK = 1.5  # In standard errors: how far a share of misses may be from the promised one by chance.
 
 
-def calibrated(block: Block, flat: Array, validation: Array) -> Array:
-    """Temperature scaling about the constant guess, folded into the last layer."""
+def with_temperature(block: Block, flat: Array, logits: Array, rows: Array) -> Array:
+    """Scales a classifier's confidence. `logits` are for `rows` that were not learned."""
     prior = block.network.prior
-    leads = block.outputs(flat, validation) - prior
+    leads, labels = logits - prior, rows[:, -2:-1]
 
     def cost(scale: float) -> float:
-        loss = float(block.loss(prior + np.float32(scale) * leads, validation))
-        return loss * len(validation) + float(np.log(scale) / _PRIOR_DEVIATION) ** 2 / 2
+        losses = block.objective.losses(prior + np.float32(scale) * leads, labels)
+        return float(rows[:, -1] @ losses.numpy() + (np.log(scale) / _PRIOR_DEVIATION) ** 2 / 2)
 
     scale = min(_SCALES.tolist(), key=cost)
+    return _changed(block, flat, scale, prior * (1 - scale))
+
+
+def with_right_mean(block: Block, flat: Array, rows: Array) -> Array:
+    """Shifts a regressor until its mean on these training rows is the labels' own.
+
+    Least squares does that by itself. But under a log link, dropout raises the mean while training,
+    and otherwise it rises where a negative prediction becomes zero.
+    """
+    objective, labels = block.objective, len(block.network.features.targets)
+    outputs, weights = block.outputs(flat, rows), rows[:, -1].astype(np.float64)
+    if not objective.may_bias_mean(outputs):
+        return flat
+    wanted = weights @ objective.predictions(tf.constant(rows[:, -1 - labels : -1])).numpy()
+    shifts = np.zeros(outputs.shape[1], np.float32)
+    for step in 0.5 ** np.arange(_BISECTIONS):
+        found = objective.predictions(objective.estimates(tf.constant(outputs + shifts))).numpy()
+        shifts[:labels] += step * np.sign(wanted - weights @ found[:, :labels])
+    return _changed(block, flat, 1, shifts)
+
+
+def with_coverage(
+    block: Block, flat: Array, estimates: Array, rows: Array, *, allows_luck: bool = False
+) -> Array:
+    return _changed(
+        block, flat, 1, coverage_shifts(block, estimates, rows, allows_luck=allows_luck)
+    )
+
+
+def coverage_shifts(
+    block: Block, estimates: Array, rows: Array, *, allows_luck: bool = False
+) -> Array:
+    """What to add to each output, for each quantile to have its share of the labels below it.
+
+    `estimates` are for `rows` that were not learned, which makes this conformal prediction. If it
+    `allows_luck`, a quantile moves only as far as these rows prove that it must.
+    """
+    objective, weights, shifts = block.objective, rows[:, -1], [0.0]
+    units = np.maximum(objective.quantile_units(estimates[:, :1]), 1e-6)
+    every_miss = (rows[:, -2:-1] - estimates[:, 1:]) / units
+    for level, misses in zip(objective.levels, every_miss.T, strict=True):
+        luck, order = _luck(level, weights) * allows_luck, misses.argsort()
+        below = (weights[order].cumsum() - weights[order] / 2) / weights.sum()
+        shifts.append(np.clip(0, *np.interp([level - luck, level + luck], below, misses[order])))
+    return np.array(shifts, np.float32)
+
+
+def widened(block: Block, flat: Array, estimates: Array, rows: Array) -> Array:
+    """Moves the quantiles away from the mean, as far as a backtest's `rows` show they must."""
+    levels, weights = block.objective.levels, rows[:, -1]
+    sides, promised = np.sign(levels - 0.5), np.minimum(levels, 1 - levels)[levels != 0.5]
+    residuals, reaches = rows[:, -2:-1] - estimates[:, :1], estimates[:, 1:] - estimates[:, :1]
+
+    def is_enough(factor: float) -> bool:
+        missed = weights @ (sides * (residuals - factor * reaches) > 0) / weights.sum()
+        return bool(
+            missed.sum() <= promised.sum() + np.hypot.reduce([0, *_luck(promised, weights)])
+        )
+
+    # If none is enough, the misses have some other cause.
+    factor = next(filter(is_enough, _WIDENINGS.tolist()), 1.0)
+    return _changed(block, flat, np.array([1, *np.where(sides, factor, 1)]), 0)
+
+
+def _luck(shares: Array, weights: Array) -> Array:
+    rows = weights.sum() ** 2 / np.square(weights).sum()
+    return np.asarray(_LUCK * np.sqrt(shares * (1 - shares) / rows))
+
+
+def _changed(block: Block, flat: Array, scales: Array | float, shifts: Array | float) -> Array:
     weights = {name: weight.numpy() for name, weight in block.unpack(flat).items()}
-    weights[OUTPUT_KERNEL] = weights[OUTPUT_KERNEL] * scale
-    weights[OUTPUT_BIAS] = prior + (weights[OUTPUT_BIAS] - prior) * scale
+    block.network.rescale(weights, scales, shifts)
     return block.pack(weights)

@@ -4,7 +4,7 @@ Each worker takes its part of every batch for a block of steps, and then the wor
 combined. Only the chief ever makes an initial state.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,10 +17,12 @@ from nightgate_training.cluster.loopback import confine_to_loopback
 from nightgate_training.learning.block import FIRST_SLOT, Block
 from nightgate_training.networks.optimizers import Tensor
 from nightgate_training.planning.cluster_layout import ClusterLayout, Task
-from nightgate_training.planning.plan import Plan
+from nightgate_training.planning.recipe import Recipe
 from nightgate_training.planning.schedule import rates
 from nightgate_training.prefetch import ahead
 from nightgate_training.preparation.spool import RowStream
+
+Runner = Callable[..., Any]  # Runs a block, as `Block.run` does, though maybe elsewhere.
 
 
 class Feed:
@@ -29,10 +31,11 @@ class Feed:
     They depend on the step alone, so a run can resume.
     """
 
-    def __init__(self, plan: Plan, block: Block, file: int, worker: int, workers: int) -> None:
-        self._recipe, self._shape = plan.recipe, block.rows_shape
-        self._stream = RowStream(plan.spool, file, worker, workers, plan.recipe.seed)
-        self._seed = (plan.recipe.seed * workers + worker) % 2**31
+    def __init__(
+        self, recipe: Recipe, block: Block, stream: RowStream, worker: int = 0, workers: int = 1
+    ) -> None:
+        self._recipe, self._shape, self._stream = recipe, block.rows_shape, stream
+        self._seed = (recipe.seed * workers + worker) % 2**31
 
     def blocks(self, first: int, end: int, falls: int) -> Iterator[tuple[Array, Array, Array]]:
         steps, batch, width = self._shape
@@ -44,10 +47,10 @@ class Feed:
 
 
 class Alone:
-    """Runs blocks of steps in this process only."""
+    """Runs blocks of steps on one worker only."""
 
-    def __init__(self, block: Block, feed: Feed) -> None:
-        self._block, self._feed = block, feed
+    def __init__(self, block: Block, feed: Feed, runner: Runner | None = None) -> None:
+        self._block, self._feed, self._run = block, feed, runner or block.run
         self._state: Tensor = None
         self._reader = ThreadPoolExecutor(1)  # Always the same: each new thread fills a new heap.
 
@@ -58,7 +61,7 @@ class Alone:
         """Runs these steps on every worker, and returns a mean training loss."""
         losses = []
         for arguments in ahead(self._feed.blocks(first, end, falls), self._reader):
-            self._state, loss = self._block.run(self._state, *arguments)
+            self._state, loss = self._run(self._state, *arguments)
             self._exchange()
             losses.append(float(loss))
         return float(np.mean(losses))
@@ -70,11 +73,10 @@ class Alone:
         pass
 
 
-class AllReduce(Alone):
-    """Runs each block on every worker at once, and then averages the workers' states."""
+class Collective:
+    """Adds a tensor up over the workers of an all-reduce. They must all call it at once."""
 
-    def __init__(self, block: Block, feed: Feed, strategy: Any, workers: int) -> None:
-        super().__init__(block, feed)
+    def __init__(self, strategy: Any, workers: int) -> None:
         devices = len(strategy.extended.worker_devices)  # More than one only with several GPUs.
         if strategy.num_replicas_in_sync != workers * devices:
             raise NightgateError(
@@ -84,8 +86,16 @@ class AllReduce(Alone):
         def total(value: Tensor) -> Tensor:
             return strategy.reduce("SUM", strategy.run(tf.identity, args=(value,)), axis=None)
 
-        self._mean = tf.function(lambda v: total(v) / (workers * devices), autograph=False)
-        self._sum = tf.function(lambda v: total(v) / devices, autograph=False)
+        self.mean = tf.function(lambda v: total(v) / (workers * devices), autograph=False)
+        self.sum = tf.function(lambda v: total(v) / devices, autograph=False)
+
+
+class AllReduce(Alone):
+    """Runs each block on every worker at once, and then averages the workers' states."""
+
+    def __init__(self, block: Block, feed: Feed, collective: Collective) -> None:
+        super().__init__(block, feed)
+        self._mean, self._sum = collective.mean, collective.sum
 
     # The others add zeros to what the chief has, which broadcasts it.
     def start(self, state: Array) -> None:

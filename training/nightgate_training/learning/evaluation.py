@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from nightgate_training.learning.checkpoint import Checkpoint
 from nightgate_training.learning.summaries import Summaries
 from nightgate_training.planning.plan import Plan
 from nightgate_training.planning.schedule import after_evaluation, rates
+from nightgate_training.progress import Tell
 
 _REPORT_SECONDS = 5
 
@@ -28,11 +28,11 @@ class Evaluations:
     """
 
     def __init__(
-        self, plan: Plan, block: Block, start: Checkpoint, rows: Array, tell: Callable[[str], None]
+        self, plan: Plan, block: Block, start: Checkpoint, rows: Array, tell: Tell
     ) -> None:
         self.course, self.best = start.course, start.best_weights
         self._plan, self._block, self._rows, self._tell = plan, block, rows, tell
-        self._summaries = Summaries(Path(plan.summaries))
+        self._summaries = Summaries(Path(plan.summaries)) if plan.summaries else None
         self._thread = ThreadPoolExecutor(1)
         self._pending: tuple[int, Array, float, Future[float]] | None = None
         self._reported = time.monotonic()
@@ -54,7 +54,8 @@ class Evaluations:
         require_finite(loss, self._plan, step)
         rate = float(rates(recipe, np.array([step - 1]), self.course.falls)[0])
         scalars = {"loss/training": training_loss, "loss/validation": loss, "learning_rate": rate}
-        self._summaries.write(step, scalars)
+        if self._summaries:
+            self._summaries.write(step, scalars)
         reached = msgspec.structs.replace(self.course, step=step)
         self.course = after_evaluation(reached, recipe, loss)
         if self.course.best_step == step:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,11 +12,18 @@ from nightgate_training.learning.checkpoint import Checkpoint
 from nightgate_training.learning.drivers import Driver
 from nightgate_training.learning.evaluation import Evaluations, epochs, require_finite
 from nightgate_training.planning.plan import Plan
+from nightgate_training.planning.schedule import Course
+from nightgate_training.progress import Tell
 
 _BLOCKS_AT_ONCE = 8  # Between chances to save a checkpoint.
 # How much better, as a share of the loss, an earlier step may score by luck. It shrinks as the root
 # of the number of validation rows.
 _MAX_LUCK, _LUCK_OF_ONE_ROW = 0.01, 0.3
+
+
+def first_checkpoint(block: Block, weights: dict[str, Array]) -> Checkpoint:
+    state = block.initial_state(weights)
+    return Checkpoint(Course(), state, state[AVERAGE])
 
 
 def fit(
@@ -26,12 +32,9 @@ def fit(
     driver: Driver,
     start: Checkpoint,
     validation: Array,
-    tell: Callable[[str], None],
+    tell: Tell,
 ) -> tuple[Array, dict[str, float]]:
-    """Returns the weights to export, and figures about the run.
-
-    `tell` takes a line for the log. An empty one only shows that training is not stuck.
-    """
+    """Returns the weights to keep, and figures about the run."""
     recipe, step = plan.recipe, start.course.step
     judged = Evaluations(plan, block, start, validation, tell)
     driver.start(start.state)
@@ -49,7 +52,7 @@ def fit(
             checkpoint.save(Path(plan.checkpoint), plan.fingerprint)
             saved = time.monotonic()
         meter.reach(step)
-        tell("")
+        tell(done=step / recipe.steps)
 
     judged.settle()
     course, best, last = judged.course, judged.best, driver.state()[AVERAGE]

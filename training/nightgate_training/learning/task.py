@@ -40,6 +40,9 @@ def main() -> None:
             os._exit(1)
         starts.put(message)
 
+    def tell(text: str = "", done: float | None = None) -> None:
+        link.send(Progress(text, done))
+
     link.listen(deliver)
 
     try:
@@ -55,7 +58,7 @@ def main() -> None:
     link.send(Ready())
     start = starts.get()
     try:
-        if trained := perform(start, spool_file, lambda text: link.send(Progress(text))):
+        if trained := perform(start, spool_file, tell):
             link.send(trained)
     except (NightgateError, OSError) as error:
         link.send(Failure(str(error), "input" if isinstance(error, InputError) else "model"))

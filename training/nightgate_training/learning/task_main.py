@@ -1,37 +1,32 @@
 """What each kind of task does once it has the plan."""
 
 import contextlib
-import math
 import os
 import shutil
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from msgspec.structs import replace
 
+from nightgate_core.cpus import usable_cpus
 from nightgate_core.data.tensors import Array
 from nightgate_core.errors import InputError, NightgateError
-from nightgate_training.export.saved_model import predictions, write_export
-from nightgate_training.learning import drivers
-from nightgate_training.learning.block import AVERAGE, Block
-from nightgate_training.learning.calibration import calibrated
-from nightgate_training.learning.checkpoint import Checkpoint, load_checkpoint
-from nightgate_training.learning.loop import fit
-from nightgate_training.learning.warm_start import warm_weights
-from nightgate_training.networks.auto import Auto
+from nightgate_training.export.saved_model import write_export
+from nightgate_training.learning import calibration, drivers
+from nightgate_training.learning.block import Block
+from nightgate_training.learning.fits import Fitted, fit_ensemble, fit_one
+from nightgate_training.learning.members import Members, SharedMembers, scheduled_runners
+from nightgate_training.networks.auto import Auto, Member
 from nightgate_training.networks.built_in import Dense, Linear, Network
-from nightgate_training.planning.cluster_layout import ClusterLayout
 from nightgate_training.planning.plan import Plan, Start, Trained
-from nightgate_training.planning.recipe import backtest_recipe
-from nightgate_training.planning.schedule import Course
-from nightgate_training.progress import counted
+from nightgate_training.preparation.spool import RowStream
+from nightgate_training.progress import Tell, counted
 
 _STATE_COPIES = 5  # Before and after a block, inside it, in an exchange, and in a checkpoint.
 
 
-def perform(start: Start, spool_file: int, tell: Callable[[str], None]) -> Trained | None:
+def perform(start: Start, spool_file: int, tell: Tell) -> Trained | None:
     """Does one task's part of the job. Only the chief returns, and the others run until ended."""
     plan, layout, task = start.plan, start.layout, start.task
     for gpu in tf.config.list_physical_devices("GPU"):
@@ -39,22 +34,68 @@ def perform(start: Start, spool_file: int, tell: Callable[[str], None]) -> Train
     if layout.strategy == "ps" and task != layout.chief:
         drivers.serve(layout, task)
         return None
-    workers = len(layout.workers)
     # A strategy has to exist before any other op runs, and a Keras model runs some.
-    strategy = drivers.join_cluster(layout, task)
+    strategy, workers = drivers.join_cluster(layout, task), len(layout.workers)
+    if plan.ensemble:
+        members = _members(start, strategy, spool_file, tell)
+        _announce(start, members.block, tell)
+        return _export(plan, fit_ensemble(plan, members, spool_file, tell), spool_file)
     block = Block(_network(plan), plan.recipe, workers)
     _require_memory(block, start)
-    feeds = [drivers.Feed(plan, block, spool_file, index, workers) for index in range(workers)]
-    driver: drivers.Driver
+    driver = _driver(start, block, strategy, spool_file)
+    _announce(start, block, tell)
+    return _export(plan, fit_one(plan, block, driver, spool_file, tell), spool_file)
+
+
+def _driver(start: Start, block: Block, strategy: Any, file: int) -> drivers.Driver:
+    """On a worker that follows the chief, this never returns."""
+    plan, layout, workers = start.plan, start.layout, len(start.layout.workers)
+
+    def feed(worker: int) -> drivers.Feed:
+        stream = RowStream.of_share(plan.spool, file, worker, workers, plan.recipe.seed)
+        return drivers.Feed(plan.recipe, block, stream, worker, workers)
+
+    if layout.strategy == "alone":
+        return drivers.Alone(block, feed(0))
     if layout.strategy == "ps":
-        driver = drivers.ParameterServers(block, feeds, strategy, layout)
-    elif layout.strategy == "alone":
-        driver = drivers.Alone(block, feeds[0])
+        return drivers.ParameterServers(block, list(map(feed, range(workers))), strategy, layout)
+    own = feed(layout.workers.index(start.task))
+    driver = drivers.AllReduce(block, own, drivers.Collective(strategy, workers))
+    if start.task != layout.chief:
+        driver.follow()
+    return driver
+
+
+def _members(start: Start, strategy: Any, file: int, tell: Tell) -> Members | SharedMembers:
+    """On a worker that follows the chief, this never returns."""
+    plan, layout, workers = start.plan, start.layout, len(start.layout.workers)
+    assert plan.ensemble
+    recipe = plan.ensemble.recipes[0]
+    block = Block(Member(plan.features, recipe), recipe, 1)
+    _require_memory(block, start)
+    if layout.strategy == "ps":
+        runners = scheduled_runners(block, strategy, layout)
     else:
-        driver = drivers.AllReduce(block, feeds[layout.workers.index(task)], strategy, workers)
-        if task != layout.chief:
-            driver.follow()
-    return _lead(plan, layout, block, driver, spool_file, tell)
+        runners = [block.run] * max(usable_cpus() // (workers if layout.is_local else 1), 1)
+    own = Members(plan, block, plan.spool.read_all(file), runners)
+    if layout.strategy != "allreduce":
+        return own
+    collective = drivers.Collective(strategy, workers)
+    shared = SharedMembers(own, collective, layout.workers.index(start.task), workers)
+    if start.task != layout.chief:
+        shared.follow(tell)
+    return shared
+
+
+def _announce(start: Start, block: Block, tell: Tell) -> None:
+    plan, layout = start.plan, start.layout
+    manner = {"alone": "", "allreduce": " by all-reduce", "ps": " with parameter servers"}
+    model = f"{plan.recipe.model} ({counted(block.state_shape[1], 'weight')})"
+    tell(
+        f"Training {'an ensemble of ' * bool(plan.ensemble)}{model} on "
+        f"{counted(plan.spool.training_rows, 'row')}, on {counted(len(layout.workers), 'worker')}"
+        f"{manner[layout.strategy]}. The gate holds out {plan.spool.gate.rows:,}."
+    )
 
 
 def _network(plan: Plan) -> Network:
@@ -68,31 +109,20 @@ def _network(plan: Plan) -> Network:
     return UserNetwork(plan.features, plan.recipe)
 
 
-def _lead(
-    plan: Plan,
-    layout: ClusterLayout,
-    block: Block,
-    driver: drivers.Driver,
-    spool_file: int,
-    tell: Callable[[str], None],
-) -> Trained:
-    spool, recipe = plan.spool, plan.recipe
-    manner = {"alone": "", "allreduce": " by all-reduce", "ps": " with parameter servers"}
-    tell(
-        f"Training {recipe.model} ({counted(block.state_shape[1], 'weight')}) on "
-        f"{counted(spool.training_rows, 'row')}, on {counted(len(layout.workers), 'worker')}"
-        f"{manner[layout.strategy]}. The gate holds out {spool.gate.rows:,}."
+def _export(plan: Plan, fitted: Fitted, file: int) -> Trained:
+    block, flat, features, later = (
+        fitted.block,
+        fitted.flat,
+        plan.features,
+        fitted.backtest_estimates,
     )
-    start, note = load_checkpoint(Path(plan.checkpoint), plan.fingerprint)
-    tell(note)
-    if not start:
-        weights = block.initial_weights()
-        if plan.warm_start:
-            weights, note = warm_weights(Path(plan.warm_start), block.network, weights)
-            tell(note)
-        state = block.initial_state(weights)
-        start = Checkpoint(Course(), state, state[AVERAGE])
-    flat, report, held_out = _fit_and_score(plan, block, driver, start, spool_file, tell)
+    held_out = plan.spool.read(file, plan.spool.gate)[:, : features.row_width]
+    if features.quantiles:
+        estimates = block.estimates(flat, held_out)
+        flat = calibration.with_coverage(block, flat, estimates, held_out, allows_luck=True)
+        if plan.backtest and later is not None and plan.is_backtest_later:
+            rows = plan.backtest.read(file, plan.backtest.gate)[:, : features.row_width]
+            flat = calibration.widened(block, flat, later, rows)
     shutil.rmtree(plan.export, ignore_errors=True)
     weights = {name: weight.numpy() for name, weight in block.unpack(flat).items()}
     try:
@@ -100,42 +130,16 @@ def _lead(
     except tf.errors.OpError as error:
         reason = error.message.strip().splitlines()[0]
         raise NightgateError(f"Cannot write the export: {reason}") from error
-    return Trained(held_out, report, _backtest(plan, block, spool_file, tell))
 
+    def predictions(estimates: Array) -> bytes:
+        table = np.asarray(block.objective.predictions(estimates), np.float32)
+        return table[:, : len(features.schema.output_columns)].tobytes()
 
-def _fit_and_score(
-    plan: Plan,
-    block: Block,
-    driver: drivers.Driver,
-    start: Checkpoint,
-    spool_file: int,
-    tell: Callable[[str], None],
-) -> tuple[Array, dict[str, float], bytes]:
-    """The weights, figures about the run, and the predictions for the spool's gate rows."""
-    validation = plan.spool.read(spool_file, plan.spool.validation)
-    flat, report = fit(plan, block, driver, start, validation, tell)
-    if plan.recipe.model == "auto" and plan.features.schema.classes:
-        flat = calibrated(block, flat, validation)
-    outputs = block.outputs(flat, plan.spool.read(spool_file, plan.spool.gate))
-    return flat, report, np.asarray(predictions(plan.features, outputs), np.float32).tobytes()
-
-
-def _backtest(plan: Plan, block: Block, spool_file: int, tell: Callable[[str], None]) -> bytes:
-    """Fits again on the chief alone. It never starts warm, as the incumbent may know its rows."""
-    if not plan.backtest:
-        return b""
-    tell(f"Backtesting on {counted(plan.backtest.gate.rows, 'row')} that a second fit leaves out.")
-    plan = replace(
-        plan,
-        spool=plan.backtest,
-        recipe=backtest_recipe(plan.recipe),
-        checkpoint_seconds=math.inf,
-        summaries=f"{plan.summaries}/backtest",
+    return Trained(
+        predictions(block.estimates(flat, held_out)),
+        fitted.report,
+        b"" if later is None else predictions(later),
     )
-    state = block.initial_state(block.initial_weights())
-    driver = drivers.Alone(block, drivers.Feed(plan, block, spool_file, 0, 1))
-    start = Checkpoint(Course(), state, state[AVERAGE])
-    return _fit_and_score(plan, block, driver, start, spool_file, lambda _: tell(""))[2]
 
 
 def _require_memory(block: Block, start: Start) -> None:

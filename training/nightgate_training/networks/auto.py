@@ -1,48 +1,129 @@
 """`--model auto`: numbers on learned curves and embedded categories, under a few dense layers."""
 
+import math
+
+import numpy as np
 import tensorflow as tf
+from msgspec.structs import astuple
 
 from nightgate_training.features.encoding import Features
-from nightgate_training.networks.built_in import EMBEDDINGS, Dense, Pass, Weights
-from nightgate_training.networks.curves import Curves
+from nightgate_training.networks.built_in import (
+    EMBEDDINGS,
+    WORDS,
+    Dense,
+    Pass,
+    Weight,
+    Weights,
+    dropped_out,
+    kept,
+    product,
+)
+from nightgate_training.networks.curves import BENDS, SPIKES, TREND, Curves
 from nightgate_training.networks.optimizers import Tensor
-from nightgate_training.planning.recipe import Recipe
+from nightgate_training.planning.recipe import Recipe, Style
 
-_MAX_CURVE_WIDTH = 8
-_MAX_CURVES_WIDTH = 256  # A wide table gets narrower curves, which bounds the first layer.
-_MAX_CURVE_DECAY = 0.002  # Few rows reach any one knot, so it has to remember longer.
+_MAX_CURVES_WIDTH = 128  # A wide table gets narrower curves, which bounds the first layer.
+_STYLE, _SHORTCUT = "style", "shortcut/kernel"
+_TIME_SALT, _WORD_SALT = -1, -2  # The layers' dropout has the salts from zero up.
 
 
 class Auto(Dense):
     """The default network. Its first layer takes the curves' outputs, and then the embeddings."""
 
-    dropout = 0.15
-
     def __init__(self, features: Features, recipe: Recipe) -> None:
-        self.curves, decay = None, min(recipe.weight_decay, _MAX_CURVE_DECAY)
+        self.curves, self._style = None, recipe.style
         if numbers := features.numbers:
-            width = min(max(_MAX_CURVES_WIDTH // len(numbers), 1), _MAX_CURVE_WIDTH)
-            self.curves = Curves(numbers, width, decay)
+            width = min(max(_MAX_CURVES_WIDTH // len(numbers), 1), recipe.curve_width)
+            self.curves = Curves(numbers, width)
         super().__init__(features, recipe)
         self.weights |= self.curves.weights if self.curves else {}
-        self._embedding_penalty = recipe.embedding_penalty
 
     @property
     def input_width(self) -> int:
         return (self.curves.width if self.curves else 0) + self.embedded_width
 
+    def style(self, weights: Weights) -> Style:
+        return self._style
+
     def tables(self, weights: Weights) -> dict[str, Tensor]:
-        return self.curves.tabulated(weights) if self.curves else {}
+        return self.curves.tabulated(weights, self.style(weights).bend_pace) if self.curves else {}
+
+    def decays(self, weights: Weights) -> dict[str, Tensor]:
+        style = self.style(weights)
+        kernels = (name for name in self.weights if name.endswith("/kernel"))
+        curves = dict.fromkeys((BENDS, SPIKES), style.curve_decay)
+        return dict.fromkeys(kernels, style.kernel_decay) | curves
 
     def inputs(
         self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None
     ) -> Tensor:
-        if training and EMBEDDINGS in weights:
-            training.penalty = self._embedding_penalty * tf.nn.l2_loss(weights[EMBEDDINGS])
+        if training:
+            style = self.style(weights)
+            priors = {EMBEDDINGS: style.embedding_penalty, WORDS: style.word_penalty}
+            for name in filter(weights.__contains__, priors):
+                training.penalty += priors[name] * tf.nn.l2_loss(weights[name])
         return super().inputs(weights, numbers, ids, training)
 
     def number_inputs(
         self, weights: Weights, numbers: Tensor, training: Pass | None
     ) -> list[Tensor]:
         assert self.curves
-        return [self.curves(weights, numbers, is_compiled=training is not None)]
+        points = self.curves(weights, numbers, is_compiled=training is not None)
+        if training and self.features.time is not None:
+            # Without the time, the other inputs must explain what they can. Unlike the time, they
+            # still say something about rows that come later.
+            owners = np.arange(self.curves.width) * len(self.features.numbers) // self.curves.width
+            share = self.style(weights).time_dropout
+            has_time = kept((points.shape[0], 1), share, training.seed, _TIME_SALT)
+            points = tf.where(has_time | (owners != self.features.time), points, 0.0)
+        return [points]
+
+    def activated(
+        self, weights: Weights, sums: Tensor, training: Pass | None, layer: int
+    ) -> Tensor:
+        values, share = self._activation(weights, sums), self.style(weights).dropout
+        if training and (tf.is_tensor(share) or share):
+            return dropped_out(values, share, training.seed, layer)
+        return values
+
+    def _activation(self, weights: Weights, sums: Tensor) -> Tensor:
+        return tf.nn.relu(sums)
+
+
+class Member(Auto):
+    """A network of an ensemble, which is never exported.
+
+    Its style is among its weights, so that one compiled step trains members of every style.
+    """
+
+    def __init__(self, features: Features, recipe: Recipe) -> None:
+        super().__init__(features, recipe)
+        style = np.array(astuple(recipe.style), np.float32)
+        self.weights[_STYLE] = Weight(style.shape, start=style, is_trained=False)
+        shape = (self.input_width, features.outputs)
+        self.weights[_SHORTCUT] = Weight(shape, 0.1 / math.sqrt(self.input_width))
+
+    def style(self, weights: Weights) -> Style:
+        return Style(*tf.unstack(weights[_STYLE]))
+
+    def layers(self, weights: Weights, inputs: Tensor, training: Pass | None) -> Tensor:
+        style = self.style(weights)
+        if training and self.curves:
+            penalties = {TREND: style.trend_penalty, BENDS: style.bend_penalty}
+            for name, penalty in (penalties | {SPIKES: style.bend_penalty}).items():
+                # The small constant gives a length of zero a gradient.
+                lengths = tf.sqrt(tf.reduce_sum(tf.square(weights[name]), axis=2) + 1e-4)
+                training.penalty += penalty * tf.reduce_sum(lengths)
+        shortcut = product(inputs, weights[_SHORTCUT], training) * style.shortcut
+        return super().layers(weights, inputs, training) + shortcut
+
+    def word_shares(self, weights: Weights, words: Tensor, training: Pass | None) -> Tensor:
+        style = self.style(weights)
+        shares = super().word_shares(weights, words, training) * style.word_pace
+        if training:
+            return dropped_out(shares, style.word_dropout, training.seed, _WORD_SALT)
+        return shares
+
+    def _activation(self, weights: Weights, sums: Tensor) -> Tensor:
+        """Hard swish, which is ReLU if it is sharp enough."""
+        return sums * tf.clip_by_value(sums * self.style(weights).sharpness + 0.5, 0, 1)

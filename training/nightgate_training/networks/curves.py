@@ -15,10 +15,9 @@ from nightgate_training.features.encoding import Scaling
 from nightgate_training.networks.built_in import Weight, Weights
 from nightgate_training.networks.optimizers import Tensor
 
-_TREND, _BENDS, _SPIKES = "curves/trend", "curves/bends", "curves/spikes"
+TREND, BENDS, SPIKES = "curves/trend", "curves/bends", "curves/spikes"
 STARTS, _SLOPES = "curves/starts", "curves/slopes"
-# How fast bends and spikes are learned, beside the trend. Slower ones fit less noise.
-_BEND_PACE, _SPIKE_PACE = 0.05, 0.2
+_SPIKE_PACE = 4  # Beside that of the bends.
 _SOFT_LIMIT = 3  # In standard deviations.
 _MIN_GAP = 1e-30  # Its inverse is still a float32.
 
@@ -32,22 +31,23 @@ class Curves:
     for a missing number. Curves are level beyond their outer knots.
     """
 
-    def __init__(self, scalings: Sequence[Scaling], width: int, decay: float) -> None:
+    def __init__(self, scalings: Sequence[Scaling], width: int) -> None:
         columns, slots = len(scalings), max(len(s.knots) for s in scalings) + 2
         self.width = columns * width
         self.weights = {
-            _TREND: Weight((columns, 1, width), 2 / math.sqrt(width)),
-            _BENDS: Weight((columns, slots, width), decay=decay),
-            _SPIKES: Weight((columns, slots, width), decay=decay),
+            TREND: Weight((columns, 1, width), 1.2 / math.sqrt(width)),
+            BENDS: Weight((columns, slots, width)),
+            SPIKES: Weight((columns, slots, width)),
         }
         self._first_slots = np.arange(columns, dtype=np.int32) * slots
         self._knots = np.full((columns, slots - 1), np.inf, np.float32)
-        tables = np.zeros((5, columns, slots, 1), np.float32)
-        self._origins, self._inverse_gaps, self._trend, self._is_knot, self._spike_paces = tables
+        tables = np.zeros((6, columns, slots, 1), np.float32)
+        self._origins, self._inverse_gaps, self._trend = tables[:3]
+        self._is_knot, self._spike_paces, self._is_missing = tables[3:]
         for column, scaling in enumerate(scalings):
             if scaling.knots:
                 self._describe(column, scaling)
-            self._spike_paces[column, -1] = scaling.has_missing
+            self._is_missing[column, -1] = scaling.has_missing
 
     def _describe(self, column: int, scaling: Scaling) -> None:
         knots = np.array(scaling.knots)
@@ -60,14 +60,14 @@ class Curves:
         self._spike_paces[own] = _SPIKE_PACE * scaling.is_discrete
 
     def fitted_to(
-        self, scalings: Sequence[Scaling], table: Array
+        self, scalings: Sequence[Scaling], table: Array, bend_pace: float
     ) -> tuple[dict[str, Array], Array]:
         """Weights that make these curves follow another model's, whose knots were `scalings`'.
 
         `table` is that model's `STARTS`. A curve has no constant term, so this also returns what
         is left over in each of its outputs.
         """
-        columns, slots, width = self.weights[_BENDS].shape
+        columns, slots, width = self.weights[BENDS].shape
         weights = {name: np.zeros(own.shape, np.float32) for name, own in self.weights.items()}
         offsets, tables = np.zeros((columns, width), np.float32), table.reshape(columns, -1, width)
         for column, (scaling, old) in enumerate(zip(scalings, tables, strict=True)):
@@ -78,21 +78,21 @@ class Curves:
                 points = np.column_stack([np.interp(knots, scaling.knots, p) for p in old_points.T])
                 design = np.column_stack([self._trend[column, own], np.ones(count)])
                 fit = np.linalg.lstsq(design, points, rcond=None)[0]
-                weights[_TREND][column], offsets[column] = fit
-                bends = np.diff(points - design @ fit, axis=0, prepend=0) / _BEND_PACE
-                weights[_BENDS][column, own] = bends
-            weights[_SPIKES][column, slots - 1] = old[-1] - offsets[column]
+                weights[TREND][column], offsets[column] = fit
+                bends = np.diff(points - design @ fit, axis=0, prepend=0) / bend_pace
+                weights[BENDS][column, own] = bends
+            weights[SPIKES][column, slots - 1] = old[-1] - offsets[column]
         return weights, offsets.ravel()
 
-    def tabulated(self, weights: Weights) -> dict[str, Tensor]:
+    def tabulated(self, weights: Weights, bend_pace: Tensor) -> dict[str, Tensor]:
         """Tables of each slot's first point and its slope."""
         slots = self._knots.shape[1] + 1
         # XLA's running sum is slower than this product.
-        bends = tf.einsum("st,ctw->csw", np.tri(slots, dtype=np.float32), weights[_BENDS])
+        bends = tf.einsum("st,ctw->csw", np.tri(slots, dtype=np.float32), weights[BENDS])
         shares = self._is_knot / np.maximum(self._is_knot.sum(axis=1, keepdims=True), 1)
         bends -= tf.reduce_sum(bends * shares, axis=1, keepdims=True)
-        points = self._trend * weights[_TREND] + self._spike_paces * weights[_SPIKES]
-        points += bends * (self._is_knot * _BEND_PACE)
+        points = self._trend * weights[TREND] + self._is_missing * weights[SPIKES]
+        points += (bends * self._is_knot + self._spike_paces * weights[SPIKES]) * bend_pace
         starts = tf.concat([points[:, 1:2], points[:, 1:]], axis=1)
         slopes = (tf.concat([points[:, 1:], points[:, -1:]], axis=1) - points) * self._inverse_gaps
         flat = [-1, starts.shape[2]]

@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from nightgate_core.errors import InputError
 from nightgate_training.features.encoding import Features
-from nightgate_training.networks.built_in import Network, Pass, Weight, Weights
+from nightgate_training.networks.built_in import OUTPUT_BIAS, Network, Pass, Weight, Weights
 from nightgate_training.networks.optimizers import Tensor
 from nightgate_training.planning.recipe import Recipe
 
+_OUTPUT_SCALE = "output/scale"
 _CONTRACT = (
     "It is called as FUNCTION(inputs, outputs) with two widths, and returns a Keras model from "
     "[rows, inputs] to [rows, outputs] with no final activation."
@@ -23,6 +24,8 @@ _CONTRACT = (
 
 class UserNetwork(Network):
     """Wraps a Keras model as a network. The model is a template, given its weights on each call."""
+
+    output_weights = (_OUTPUT_SCALE,)
 
     def __init__(self, features: Features, recipe: Recipe) -> None:
         super().__init__(features)
@@ -36,6 +39,9 @@ class UserNetwork(Network):
                 self.weights[name] = Weight(
                     tuple(variable.shape), start=variable.numpy(), is_trained=name in self._trained
                 )
+        if features.quantiles:  # Calibration cannot reach into the model's own last layer.
+            self.weights[_OUTPUT_SCALE] = Weight((features.outputs,), start=1.0, is_trained=False)
+            self.weights[OUTPUT_BIAS] = Weight((features.outputs,), is_trained=False)
 
     def __call__(
         self, weights: Weights, numbers: Tensor, ids: Tensor, training: Pass | None = None
@@ -57,6 +63,8 @@ class UserNetwork(Network):
         outputs = tf.cast(outputs, tf.float32)
         if outputs.shape[1] < self.features.outputs:  # One logit, for the second of two classes.
             outputs = tf.pad(outputs, [[0, 0], [1, 0]])
+        if self.features.quantiles:
+            outputs = outputs * weights[_OUTPUT_SCALE] + weights[OUTPUT_BIAS]
         return outputs
 
 

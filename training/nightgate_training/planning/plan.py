@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from nightgate_training.features.encoding import Features
 from nightgate_training.planning.cluster_layout import ClusterLayout, Task
+from nightgate_training.planning.ensemble import Ensemble
 from nightgate_training.planning.recipe import Recipe
 from nightgate_training.preparation.spool import Spool
 
@@ -14,7 +15,8 @@ class Plan(Struct, frozen=True):
     """Everything that a task process needs in order to train."""
 
     features: Features
-    recipe: Recipe
+    recipe: Recipe  # Of the network that is exported.
+    ensemble: Ensemble | None  # If there is one, that network learns from it.
     spool: Spool
     # Only the chief uses these.
     fingerprint: str
@@ -24,6 +26,7 @@ class Plan(Struct, frozen=True):
     export: str
     warm_start: str | None  # The version to take the first weights from.
     backtest: Spool | None = None  # The rows of a second fit. Its gate rows are those to score.
+    is_backtest_later: bool = False  # Whether they are the latest, and not those of new entities.
 
 
 class Hello(Struct, tag=True):
@@ -61,6 +64,7 @@ class Progress(Struct, tag=True):
     """Shows that training is getting on, with a line for the log if there is one."""
 
     text: str = ""
+    done: float | None = None  # The share of all the training.
 
 
 class Trained(Struct, tag=True):

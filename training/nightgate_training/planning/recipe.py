@@ -23,7 +23,31 @@ _FEW_OUTPUTS = 8
 # Of a normal prior on embeddings. Without it Adam takes its longest steps for the rarest
 # categories, and learns their rows by heart in the second epoch.
 _EMBEDDING_DEVIATION = 0.3
+_MAX_CURVE_DECAY = 0.002  # Few rows reach any one knot, so it has to remember longer.
+CURVE_WIDTH, TIME_DROPOUT = 8, 0.5
 _COSINE_TOLERANCE = 0.01
+
+
+class Style(Struct, frozen=True):
+    """How `auto` is held back from learning noise. With the defaults, it is not."""
+
+    # The share of a weight that a step takes off, for each unit of the learning rate.
+    kernel_decay: float = 0.0
+    curve_decay: float = 0.0
+    bend_pace: float = 0.05  # How fast a curve's bends are learned, beside its trend.
+    # These are on half the sum of the embeddings' squares.
+    embedding_penalty: float = 0.0
+    word_penalty: float = 0.0
+    dropout: float = 0.0
+    time_dropout: float = 0.0
+    # The rest apply only to the members of an ensemble.
+    word_dropout: float = 0.0
+    word_pace: float = 1.0
+    # These are on the lengths of vectors, which sets the needless ones to zero.
+    trend_penalty: float = 0.0
+    bend_penalty: float = 0.0
+    sharpness: float = 100.0  # Of the activation. A quarter is about swish.
+    shortcut: float = 0.0  # Of a linear path from the inputs to the outputs.
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -38,8 +62,8 @@ class Recipe(Struct, frozen=True, kw_only=True):
     decay_steps: int
     staircase: bool
     ema_decay: float
-    weight_decay: float  # The share that a step at the full rate takes off.
-    embedding_penalty: float  # On half the sum of their squares.
+    curve_width: int
+    style: Style
     batch_size: int  # Over all workers.
     steps: int
     stops_early: bool
@@ -61,26 +85,28 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
     # Workers drift apart between exchanges, which a short run has no time to make up for.
     exchanges = _MIN_AUTO_EXCHANGES if is_auto and workers > 1 else 16
     sync_steps = learning.sync_steps or min(between // 2, _MAX_SYNC_STEPS, steps // exchanges)
-    block_limit = _MAX_BLOCK_CELLS * workers // (batch_size * features.row_width)
-    sync_steps = max(min(sync_steps, block_limit, steps), 1)
+    sync_steps = bounded_sync_steps(min(sync_steps, steps), features, batch_size, workers)
     evaluation_steps = sync_steps * max(round(between / sync_steps), 1)
     schedule = _schedule(learning, has_horizon=bool(exact) or is_auto)
     # Much of a cosine's gain comes late, so only a long drought and a worse loss end it.
     patience = max(steps // evaluation_steps // 3, 4) if schedule == "cosine" else 4
+    rate = (
+        learning.learning_rate
+        or _OTHER_RATES.get(learning.optimizer)
+        or _ADAM_RATES.get(learning.model, _ADAM_RATES["dnn"])
+    )
     return Recipe(
         model=learning.model,
         hidden_units=learning.hidden_units or _hidden_units(learning.model, features),
         optimizer=learning.optimizer,
-        learning_rate=learning.learning_rate
-        or _OTHER_RATES.get(learning.optimizer)
-        or _ADAM_RATES.get(learning.model, _ADAM_RATES["dnn"]),
+        learning_rate=rate,
         schedule=schedule,
         decay_rate=learning.decay_rate or (0.3 if schedule == "plateau" else 0.5),
         decay_steps=learning.decay_steps or max(steps // 4, 1),
         staircase=learning.staircase,
         ema_decay=0.99 if learning.ema_decay is None else learning.ema_decay,
-        weight_decay=_weight_decay(features, rows / batch_size) if is_auto else 0.0,
-        embedding_penalty=1 / (rows * _EMBEDDING_DEVIATION**2) if is_auto else 0.0,
+        curve_width=CURVE_WIDTH,
+        style=_style(features, rows, batch_size, rate) if is_auto else Style(),
         batch_size=batch_size,
         steps=steps,
         stops_early=not exact or learning.patience is not None,
@@ -92,6 +118,11 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
     )
 
 
+def bounded_sync_steps(wanted: int, features: Features, batch_size: int, workers: int) -> int:
+    """The rows of a block of so many steps must fit in memory."""
+    return max(min(wanted, _MAX_BLOCK_CELLS * workers // (batch_size * features.row_width)), 1)
+
+
 def backtest_recipe(recipe: Recipe) -> Recipe:
     """A long run's backtest takes a third of its steps, so its figures err on the poor side."""
     return replace(recipe, steps=max(recipe.steps // 3, min(recipe.steps, _MIN_AUTO_STEPS)))
@@ -99,7 +130,7 @@ def backtest_recipe(recipe: Recipe) -> Recipe:
 
 def _batch_size(rows: int, features: Features) -> int:
     """Grows as the root of the rows. Every step updates every id, so many ids want fewer steps."""
-    wanted = max(2 * math.sqrt(rows), features.ids / 32)
+    wanted = max(2 * math.sqrt(rows), (features.ids + 3 * features.words) / 32)
     return min(max(1 << round(math.log2(wanted)), 32), 4096)
 
 
@@ -110,12 +141,20 @@ def _most_steps(rows: int, batch_size: int, *, is_auto: bool) -> int:
     return max(most, _MIN_EPOCHS * rows // batch_size, 1)
 
 
-def _weight_decay(features: Features, epoch_steps: float) -> float:
+def _style(features: Features, rows: int, batch_size: int, rate: float) -> Style:
     """A label of two classes says least about its row, so most of what fits it closely is noise.
 
     The weights of a large table still remember half an epoch.
     """
-    return min(0.01 if len(features.schema.classes) == 2 else 0.0015, 2 / epoch_steps)
+    decay = min(0.01 if len(features.schema.classes) == 2 else 0.0015, 2 * batch_size / rows)
+    return Style(
+        kernel_decay=decay / rate,
+        curve_decay=min(decay, _MAX_CURVE_DECAY) / rate,
+        embedding_penalty=1 / (rows * _EMBEDDING_DEVIATION**2),
+        word_penalty=1 / (rows * _EMBEDDING_DEVIATION**2),
+        dropout=0.15,
+        time_dropout=TIME_DROPOUT,
+    )
 
 
 def _schedule(learning: Learning, *, has_horizon: bool) -> ScheduleName:

@@ -15,6 +15,7 @@ from nightgate_core.errors import InputError
 MAX_TRACKED = 1_000_000  # Bounds memory. A category that first appears after these is rare.
 MAX_CLASSES = 1000
 UNTRACKED = "\ufffd"  # Stands for all such categories, and has code 0.
+_FEW, _FEW_HELD_BACK = 100, 5000  # Categories in a column.
 
 
 class Codes:
@@ -63,10 +64,10 @@ def _hash(spelling: str) -> int:
     return int.from_bytes(hashlib.blake2b(spelling.encode(), digest_size=8).digest())
 
 
-def common_codes(names: Sequence[str], counts: Array, limit: int) -> list[int]:
+def common_codes(names: Sequence[str], counts: Array, limit: int, *, has_prior: bool) -> list[int]:
     """Most frequent first. The rest share the bucket that unseen categories will fall in."""
-    # Among a few categories even a pair of rows says something. Among many, it is noise.
-    least = 2 if np.count_nonzero(counts) <= 100 else 5
+    # Even a pair of rows says something, unless nothing holds its embedding back or pairs abound.
+    least = 2 if np.count_nonzero(counts) <= (_FEW_HELD_BACK if has_prior else _FEW) else 5
     codes = (np.flatnonzero(counts[1:] >= least) + 1).tolist()
     tally = counts.tolist()
     return sorted(codes, key=lambda code: (-tally[code], names[code]))[:limit]

@@ -218,7 +218,7 @@ def _input_values(scan: Scan, sample: Array) -> dict[str, _Values]:
     columns.sort(key=lambda c: (c.kind == "category" and variety[c.name] > 40, variety[c.name]))
     found = {}
     for column in columns[::-1][:_MAX_COLUMNS]:
-        cells, is_category = scan.cells(sample, column)[:, 0], column.kind == "category"
+        cells, is_category = scan.cells(sample, column)[:, 0], column.kind in ("category", "text")
         # Code 0 stands for all the categories that were too many to track.
         is_present = ~scan.is_missing(sample, column) & ((cells != 0) | (not is_category))
         found[column.name] = _Values.of(cells, is_present, is_ordered=not is_category)

@@ -37,7 +37,7 @@ from nightgate_training.preparation.later_rows import KeySample, records_after, 
 from nightgate_training.preparation.leaks import leak_notes
 from nightgate_training.preparation.roles import Roles, assign_roles
 from nightgate_training.preparation.scan import Scan
-from nightgate_training.preparation.split import Split, plan_evaluation, plan_split
+from nightgate_training.preparation.split import Split, plan_evaluation, plan_split, suits_ensemble
 from nightgate_training.preparation.spool import Spool
 from nightgate_training.preparation.spooling import sort_into_parts, write_spool
 from nightgate_training.preparation.stability import count_values, stable_columns_if_moved
@@ -47,6 +47,7 @@ from nightgate_training.preparation.summary import (
     report_reading,
     report_rows,
 )
+from nightgate_training.preparation.text_file import TextFile
 from nightgate_training.preparation.timeline import time_range
 from nightgate_training.progress import say
 from nightgate_training.tables import MISSING_SPELLINGS, Table
@@ -61,6 +62,7 @@ class Prepared:
     features: Features
     spool: Spool
     backtest: Spool | None
+    has_folds: bool  # Whether the rows are for an ensemble.
     evidence: Evidence
     inheritance: Inheritance
     # Whether the incumbent has learned rows that are held out tonight.
@@ -85,7 +87,8 @@ def prepare(
     """`earlier` are the versions to find later rows for."""
     with contextlib.ExitStack() as files:
         scan_file = files.enter_context(tempfile.TemporaryFile())
-        preparation = _Preparation(table, evaluation, learning, incumbent, scan_file)
+        texts = TextFile(files.enter_context(tempfile.TemporaryFile()))
+        preparation = _Preparation(table, evaluation, learning, incumbent, texts, scan_file)
         if evaluation:
             preparation.read_evaluation(evaluation, files.enter_context(tempfile.TemporaryFile()))
         else:
@@ -102,12 +105,14 @@ class _Preparation:
         evaluation: Table | None,
         learning: Learning,
         incumbent: Incumbent,
+        texts: TextFile,
         file: IO[bytes],
     ) -> None:
         self._table, self._learning, self._incumbent, self._file = table, learning, incumbent, file
         roles = assign_roles(table, learning, incumbent)
         self._span = time_range([table, *filter(None, [evaluation])], roles.time, learning)
         self._codes: dict[str, Codes] = defaultdict(Codes)
+        self._texts = texts
         self._read(roles)
         report_reading(table, self._scan)
         if roles.is_classification:  # This fails on one class, before other rows can add a second.
@@ -118,9 +123,9 @@ class _Preparation:
         self._has_new_split = False
 
     def _read(self, roles: Roles) -> None:
-        scan = self._scan = Scan(roles, self._codes, self._file)
+        scan = self._scan = Scan(roles, self._codes, self._texts, self._file)
         scan.read(self._table, self._span)
-        self._sample = scan.sample(min(SAMPLE_ROWS, SAMPLE_BYTES // scan.record.itemsize))
+        self._sample = scan.sample(min(SAMPLE_ROWS, SAMPLE_BYTES // scan.row_bytes))
         self._partial = {c.name for c in roles.inputs if self._table.files_without(c.name)}
         # A column that only files before the window have is gone.
         inputs = tuple(
@@ -135,7 +140,7 @@ class _Preparation:
         roles = self._scan.roles
         keys = tuple(column.name for column in roles.inputs)
         roles = dataclasses.replace(roles, identifiers=(), keys=keys, is_grouped=False)
-        self._evaluation = Scan(roles, self._codes, file)
+        self._evaluation = Scan(roles, self._codes, self._texts, file)
         self._evaluation.read(evaluation, dataclasses.replace(self._span, earliest=-np.inf))
         report_reading(evaluation, self._evaluation)
 
@@ -181,6 +186,9 @@ class _Preparation:
         scan, sample, split, incumbent = self._scan, self._sample, self._split, self._incumbent
         returning = self._entities.returning
         backtest = None if self._evaluation else choose_backtest(scan, sample, returning)
+        has_folds = self._learning.allows_ensemble and suits_ensemble(scan, split)
+        if has_folds:  # Each member stops by its own fold, so no rows are set aside for that.
+            split = dataclasses.replace(split, validation_share=0)
         parts = sort_into_parts(scan, split, backtest)
         is_learned = False
         if other := self._evaluation:
@@ -198,9 +206,8 @@ class _Preparation:
         labels = Labels(scan, sample, incumbent.schema)
         tracking = self._tracking(labels)
         missing_words = (*MISSING_SPELLINGS, *self._table.options.missing)
-        encoder = Encoder(scan, sample, split, labels, self._learning, missing_words)
-        if incumbent.features and not self._has_new_split:
-            encoder.keep_units(incumbent.features, has_curves=self._learning.model == "auto")
+        inherited = None if self._has_new_split else incumbent.features
+        encoder = Encoder(scan, sample, split, labels, self._learning, missing_words, inherited)
         spool, backtest_spool = write_spool(
             spool_file,
             scan,
@@ -209,7 +216,8 @@ class _Preparation:
             encoder,
             backtest=backtest,
             returning=returning,
-            workers=workers,
+            workers=1 if has_folds else workers,
+            has_folds=has_folds,
         )
         shares = table_evidence.explained_shares(scan, sample, labels, self._partial)
         report_columns(encoder.features, scan.roles, incumbent.schema)
@@ -237,6 +245,7 @@ class _Preparation:
             encoder.features,
             spool,
             backtest_spool,
+            has_folds,
             dataclasses.replace(
                 evidence,
                 is_learned=is_learned,

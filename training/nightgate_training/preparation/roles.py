@@ -231,6 +231,13 @@ def _label_columns(
         if task == "classification":
             raise InputError("Classification takes one --label. Only regression takes several.")
         task = "regression"
+    if learning.quantiles:
+        if len(found) > 1 or task == "classification" or not (task or found[0].kind == "number"):
+            raise InputError(
+                "--quantiles needs one --label of numbers to regress. If the incumbent takes them "
+                "for classes, pass --task regression."
+            )
+        task = "regression"
     if not task and found[0].kind == "number":
         levels = _levels(table, found[0])
         task = "classification" if levels else "regression"
@@ -262,7 +269,7 @@ def _time_column(table: Table, name: str, inputs: dict[str, Column], learning: L
     if column is None:
         others = [other for other in table.names if other != name]
         column = table.infer(ignore=others, overrides=learning.type, keep_all=True).columns[0]
-    if column.kind == "category" or column.width:
+    if column.kind in ("category", "text") or column.width:
         raise InputError(
             f"--time-column {name!r} must hold dates or numbers, and holds neither. "
             "If it does, say which with --type."

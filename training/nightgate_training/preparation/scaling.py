@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from nightgate_core.data.tensors import Array
 from nightgate_training.features.encoding import Scaling
@@ -11,6 +12,8 @@ MAX_KNOTS = 128
 MIN_ROWS_A_VALUE = 20  # In a discrete column, on average.
 _MAX_FLOAT = 1e37  # A difference of two such numbers is still a finite float32.
 _MARGIN = 10  # In ranges. A model may extrapolate this far, and infinity stays finite.
+_TREND_STRETCHES = 12
+_MIN_TREND_GAP = 7  # In distinct times, such as days.
 
 
 def fit_scaling(cells: Array, *, extrapolates: bool = True) -> Scaling:
@@ -31,6 +34,24 @@ def fit_scaling(cells: Array, *, extrapolates: bool = True) -> Scaling:
     low = max(low - margin, -_MAX_FLOAT if extrapolates else values[0])
     high = min(high + margin, _MAX_FLOAT if extrapolates else values[-1])
     return Scaling(float(low), float(high), centre, spread, has_missing, *_knots(values))
+
+
+def with_trend_knots(scaling: Scaling, times: Array) -> Scaling:
+    """For the time of a row. Its knots are few, so that a curve follows weeks and not days.
+
+    They are closer together near the end, whose level is the one that later rows get.
+    """
+    distinct = np.unique(times[np.isfinite(times)])
+    if not scaling.knots:
+        return scaling
+    last = len(distinct) - 1
+    ages = np.array([1 / 8, 1 / 4, 1 / 2, *range(1, _TREND_STRETCHES)]) / _TREND_STRETCHES
+    places = [last]
+    for place in (last * (1 - ages)).astype(int).tolist():
+        if _MIN_TREND_GAP <= place <= places[-1] - _MIN_TREND_GAP:
+            places.append(place)
+    knots = distinct[[0, *places[::-1]]].clip(-_MAX_FLOAT, _MAX_FLOAT)
+    return replace(scaling, knots=tuple(knots.tolist()), is_discrete=False)
 
 
 def _knots(values: Array) -> tuple[tuple[float, ...], bool]:

@@ -12,26 +12,31 @@ from nightgate_core.data.tensors import Array, Tensors, strings
 from nightgate_core.errors import InputError
 from nightgate_training.features.dates import SECONDS_A_DAY
 from nightgate_training.preparation.categories import Codes
-from nightgate_training.preparation.hashing import hash_texts, mix, number_bits
+from nightgate_training.preparation.hashing import MISSING_TEXT, hash_texts, mix, number_bits
 from nightgate_training.preparation.roles import Roles
+from nightgate_training.preparation.text_file import TextFile
 from nightgate_training.preparation.timeline import TimeRange, moments, times
 from nightgate_training.tables import Table
 from nightgate_training.tables.arrays import to_array
 
 UNFINISHED = "younger than --label-delay"  # A reason for dropping a row.
 _CHUNK_BYTES = 16 << 20
+_TEXT_BYTES = 512
 
 
 class Scan:
     """A table's usable rows, as fixed-size records in a temporary file.
 
     Each input is a float32 field. A category is stored as its code, and a date as its day, its
-    second within that day, and its day of the month. `key` is the hash that decides whether the row
-    is held out, and `row` is a hash of all its inputs. A missing `time` is minus infinity.
+    second within that day, and its day of the month. A text is stored as a hash, with its span in
+    `texts` beside it. `key` is the hash that decides whether the row is held out, and `row` is a
+    hash of all its inputs. A missing `time` is minus infinity.
     """
 
-    def __init__(self, roles: Roles, codes: Mapping[str, Codes], file: IO[bytes]) -> None:
-        self.roles, self.codes, self._file = roles, codes, file
+    def __init__(
+        self, roles: Roles, codes: Mapping[str, Codes], texts: TextFile, file: IO[bytes]
+    ) -> None:
+        self.roles, self.codes, self._texts, self._file = roles, codes, texts, file
         self.rows = 0
         self.dropped: Counter[str] = Counter()
         self._fields = {column.name: f"input {i}" for i, column in enumerate(roles.inputs)}
@@ -39,18 +44,25 @@ class Scan:
         others = [name for name in roles.slices if name not in {c.name for c in roles.inputs}]
         self._slice_fields = {name: f"slice {i}" for i, name in enumerate(others)}
         self._sliced_inputs = [column for column in roles.inputs if column.name in roles.slices]
+        self._spans = {c.name: f"span {c.name}" for c in roles.inputs if c.kind == "text"}
         self.record = np.dtype(
             [
                 ("key", np.uint64),
                 ("row", np.uint64),
                 *((self._fields[name], np.uint64) for name in roles.identifiers),
                 ("time", np.float64),
+                *((field, np.int64, (2,)) for field in self._spans.values()),
                 *((self._fields[c.name], np.float32, (_width(c),)) for c in roles.inputs),
                 *((name, np.uint32) for name in self._slice_fields.values()),
                 ("labels", np.float32, (len(roles.labels),)),
                 ("weight", np.float32),
             ]
         )
+
+    @property
+    def row_bytes(self) -> int:
+        """About what a row takes in memory, with its text."""
+        return self.record.itemsize + _TEXT_BYTES * len(self._spans)
 
     def read(self, table: Table, span: TimeRange) -> None:
         self._file.seek(0)
@@ -65,7 +77,7 @@ class Scan:
     def chunks(self) -> Iterator[tuple[int, Array]]:
         """Runs of records, each with the place of its first row."""
         self._file.seek(0)
-        size = max(_CHUNK_BYTES // self.record.itemsize, 1)
+        size = max(_CHUNK_BYTES // self.row_bytes, 1)
         for start in range(0, self.rows, size):
             yield start, np.frombuffer(self._file.read(size * self.record.itemsize), self.record)
 
@@ -78,12 +90,17 @@ class Scan:
         """An input's cells, as [rows, width]."""
         return records[self._fields[column.name]]
 
+    def texts(self, records: Array, column: Column) -> pl.Series:
+        """A text input's cells, with "" for missing."""
+        return self._texts.read(records[self._spans[column.name]])
+
     def adopt(self, other: "Scan", records: Array) -> Array:
         """Another scan's records in this one's layout. The two must have the same inputs."""
         adopted = np.zeros(len(records), self.record)
         for column in self.roles.inputs:
             adopted[self._fields[column.name]] = other.cells(records, column)
-        for name in ("key", "row", "time", "labels", "weight", *self._slice_fields.values()):
+        shared = (*self._slice_fields.values(), *other._spans.values())
+        for name in ("key", "row", "time", "labels", "weight", *shared):
             adopted[name] = records[name]
         return adopted
 
@@ -115,6 +132,8 @@ class Scan:
             return strings(self.codes[column.name].names)[cells[:, 0].astype(np.int64)]
         if column.kind == "date":
             return _spelled_dates(cells)
+        if column.kind == "text":
+            return to_array(self.texts(records, column))
         return np.ascontiguousarray(cells if column.width else cells[:, 0])
 
     def _usable(self, frame: pl.DataFrame, span: TimeRange) -> pl.DataFrame:
@@ -148,6 +167,8 @@ class Scan:
         for column in roles.inputs:
             cells, hashes[column.name] = self._cells(frame[column.name], column)
             records[self._fields[column.name]] = cells
+        for name, field in self._spans.items():
+            records[field] = self._texts.append(frame[name])
         names = tuple(hashes)
         records["key"] = records["row"] = _combined([hashes[name] for name in names])
         for name in roles.identifiers:
@@ -171,6 +192,10 @@ class Scan:
         if column.kind == "category":
             codes, hashes = self.codes[column.name].encode(values)
             return codes[:, None], hashes[:, None]
+        if column.kind == "text":
+            hashes = hash_texts(values)[:, None]
+            # A float32 holds 24 bits.
+            return np.where(hashes == MISSING_TEXT, np.nan, hashes >> np.uint64(40)), hashes
         if column.kind == "date":
             when = moments(values)
             days, seconds = np.divmod(times(when), SECONDS_A_DAY)

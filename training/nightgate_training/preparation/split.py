@@ -15,6 +15,8 @@ from nightgate_training.preparation.scan import Scan
 HELD_OUT_SHARE = 0.1  # The gate takes this share, and stopping as much again.
 MAX_HELD_OUT_ROWS = 50_000  # More would change no verdict, and they are kept in memory.
 MAX_HELD_OUT_CELLS = 10_000_000
+FOLDS = 5
+MAX_ENSEMBLE_ROWS, _MAX_ENSEMBLE_BYTES, _MIN_FOLD_ROWS = 200_000, 64 << 20, 10
 MIN_SEPARATE_ROWS = 200  # With fewer, the gate's rows also serve for stopping.
 MIN_SEPARATE_EVALUATION_ROWS = 10_000
 _MIN_REPEATS = 4  # Two or three equal rows are more likely to be a mistake than a common case.
@@ -37,6 +39,10 @@ class Split:
         gate = draws < self.gate_share
         validation = (draws >= 1 - self.validation_share) & ~gate if self.validation_share else gate
         return ~(gate | validation) & self.trains, validation, gate
+
+    def folds(self, start: int, records: Array) -> Array:
+        """For cross-validation. They follow from the key too, so a group is in one fold."""
+        return (self._draws(start, records) * 2**32).astype(np.int64) % FOLDS
 
     def _draws(self, start: int, records: Array) -> Array:
         keys = records["key"]
@@ -64,6 +70,20 @@ def plan_split(scan: Scan, sample: Array, incumbent_share: float) -> Split:
     return Split(gate_share, validation_share and max(validation_share, 1 - float(draws.max())))
 
 
+def suits_ensemble(scan: Scan, split: Split) -> bool:
+    """Whether the table fits in memory, and every fold has enough of its rows.
+
+    A larger table has so many rows to learn from that a second network adds little.
+    """
+    if scan.rows > MAX_ENSEMBLE_ROWS or scan.rows * scan.row_bytes > _MAX_ENSEMBLE_BYTES:
+        return False
+    sizes = sum(
+        np.bincount(split.folds(start, records)[split.masks(start, records)[0]], minlength=FOLDS)
+        for start, records in scan.chunks()
+    )
+    return bool(np.min(sizes) >= _MIN_FOLD_ROWS)
+
+
 def plan_evaluation(scan: Scan) -> Split:
     """Shares the rows of `--eval-data` between the gate and stopping."""
     limit, common = max_held_out_rows(scan), _common_keys(scan.sample(MAX_HELD_OUT_ROWS))
@@ -76,7 +96,7 @@ def plan_evaluation(scan: Scan) -> Split:
 def max_held_out_rows(scan: Scan) -> int:
     label = scan.roles.labels[0].name
     outputs = len(scan.codes[label].names) if scan.roles.is_classification else 1
-    return min(MAX_HELD_OUT_ROWS, MAX_HELD_OUT_CELLS // (scan.record.itemsize // 4 + outputs))
+    return min(MAX_HELD_OUT_ROWS, MAX_HELD_OUT_CELLS // (scan.row_bytes // 4 + outputs))
 
 
 def _common_keys(sample: Array) -> Array:

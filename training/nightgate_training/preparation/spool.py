@@ -6,7 +6,7 @@ however that was sorted, and is small enough to shuffle in memory.
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -27,6 +27,7 @@ class Spool(Struct, frozen=True):
     """Says where the training, validation and gate rows are in the spool's file.
 
     The file has no name, so that a killed run leaves nothing behind. Methods take its descriptor.
+    For an ensemble, each encoded row is followed by its fold.
     """
 
     width: int
@@ -58,6 +59,10 @@ class Spool(Struct, frozen=True):
         content = os.pread(file, segment.rows * self.width * 4, segment.start * self.width * 4)
         return np.frombuffer(content, np.float32).reshape(segment.rows, self.width)
 
+    def read_all(self, file: int) -> Array:
+        """The training rows at once."""
+        return np.concatenate([self.read(file, pile) for pile in self.piles])
+
     def deal(self, file: int, dealt: int, rows: Array) -> None:
         """Writes rows to the piles in turn. `dealt` is the number of rows before these."""
         count = len(self.piles)
@@ -75,19 +80,30 @@ def write_rows(file: int, start: int, rows: Array) -> None:
 
 
 class RowStream:
-    """One worker's training rows as an endless stream, shuffled anew for each pass.
+    """Piles of training rows as an endless stream, shuffled anew for each pass.
 
     It can be read from any place, which lets a run resume.
     """
 
-    def __init__(self, spool: Spool, file: int, worker: int, workers: int, seed: int) -> None:
-        self._spool, self._file, self._seed = spool, file, (seed, worker)
-        self._piles = spool.share(worker, workers)
-        self._rows = sum(pile.rows for pile in self._piles)
-        self._loaded: Segment | None = None
+    def __init__(
+        self, sizes: Sequence[int], load: Callable[[int], Array], seed: Sequence[int]
+    ) -> None:
+        """`load` gives the rows of a pile, by its place among the `sizes`."""
+        self._sizes, self._load, self._seed = sizes, load, seed
+        self._loaded: int | None = None
         self._content: Array = np.empty(0)
         self._order: Array = np.empty(0)
         self._start = self._end = 0
+
+    @staticmethod
+    def of_share(spool: Spool, file: int, worker: int, workers: int, seed: int) -> "RowStream":
+        piles = spool.share(worker, workers)
+        sizes = [pile.rows for pile in piles]
+        return RowStream(sizes, lambda place: spool.read(file, piles[place]), (seed, worker))
+
+    @staticmethod
+    def of_rows(rows: Array, seed: Sequence[int]) -> "RowStream":
+        return RowStream([len(rows)], lambda _: rows, seed)
 
     def read(self, start: int, out: Array) -> None:
         """Fills `out` with the rows from place `start` on."""
@@ -99,16 +115,13 @@ class RowStream:
             start, out = start + len(chosen), out[len(chosen) :]
 
     def _turn_to(self, place: int) -> None:
-        epoch = place // self._rows
-        self._end = epoch * self._rows
-        for pile in self._shuffled_piles(epoch):
-            self._start, self._end = self._end, self._end + pile.rows
+        epoch = place // sum(self._sizes)
+        self._end = epoch * sum(self._sizes)
+        for pile in np.random.default_rng([*self._seed, 0, epoch]).permutation(len(self._sizes)):
+            self._start, self._end = self._end, self._end + self._sizes[pile]
             if place < self._end:
                 break
         if pile != self._loaded:
-            self._loaded, self._content = pile, self._spool.read(self._file, pile)
-        self._order = np.random.default_rng([*self._seed, 1, self._start]).permutation(pile.rows)
-
-    def _shuffled_piles(self, epoch: int) -> Iterator[Segment]:
-        order = np.random.default_rng([*self._seed, 0, epoch]).permutation(len(self._piles))
-        return (self._piles[index] for index in order)
+            self._loaded, self._content = pile, self._load(pile)
+        random = np.random.default_rng([*self._seed, 1, self._start])
+        self._order = random.permutation(self._sizes[pile])

@@ -69,6 +69,7 @@ def write_spool(
     backtest: BacktestRows | None,
     returning: str | None,
     workers: int,
+    has_folds: bool,
 ) -> tuple[Spool, Spool | None]:
     """The spool, and a view of it for the backtest, if that has enough rows.
 
@@ -81,34 +82,41 @@ def write_spool(
     if backtest:
         late = backtest.withholds(validation)
     sizes = parts.training_rows, len(validation), len(parts.gate)
-    spool = Spool.sized(encoder.features.row_width, *sizes, workers)
+    spool = Spool.sized(encoder.features.row_width + has_folds, *sizes, workers)
+
+    def encode(records: Array, folds: Array | int = 0) -> Array:
+        rows = encoder.encode(records)
+        return np.insert(rows, rows.shape[1], folds, axis=1) if has_folds else rows
+
     random, dealt = np.random.default_rng(0), 0
-    for records in _training_chunks(scan, split, backtest):
+    for start, chunk, is_chosen in _training_chunks(scan, split, backtest):
+        records, folds = chunk[is_chosen], split.folds(start, chunk)[is_chosen] if has_folds else 0
         # Unshuffled, a pattern in the table, such as alternating labels, could match the deal.
-        encoded = encoder.encode(records).take(random.permutation(len(records)), 0)
+        encoded = encode(records, folds).take(random.permutation(len(records)), 0)
         encoder.hide(encoded, returning, slice(None, None, round(1 / _HIDDEN_SHARE)))
         spool.deal(file, dealt, encoded)
         dealt += len(records)
-    write_rows(
-        file, spool.validation.start, encoder.encode(validation[np.argsort(late, kind="stable")])
-    )
-    write_rows(file, spool.gate.start, encoder.encode(parts.gate))
+    write_rows(file, spool.validation.start, encode(validation[np.argsort(late, kind="stable")]))
+    write_rows(file, spool.gate.start, encode(parts.gate))
 
     learned, stopping = parts.training_rows - parts.withheld_rows, int((~late).sum())
     enough = max(MIN_BACKTEST_ROWS, len(spool.piles))
     if not (backtest and stopping and min(learned, len(parts.backtest)) >= enough):
         return spool, None
     scored = Segment(spool.gate.start + spool.gate.rows, len(parts.backtest))
-    encoded = encoder.encode(parts.backtest)
+    encoded = encode(parts.backtest)
     encoder.hide(encoded, backtest.unknown_column, slice(None))
     write_rows(file, scored.start, encoded)
     return spool, spool.shortened(learned, stopping, scored)
 
 
-def _training_chunks(scan: Scan, split: Split, backtest: BacktestRows | None) -> Iterator[Array]:
+def _training_chunks(
+    scan: Scan, split: Split, backtest: BacktestRows | None
+) -> Iterator[tuple[int, Array, Array]]:
+    """The place of each chunk, its records, and which of them to write now."""
     for is_withheld in (False, True) if backtest else (False,):
         for start, records in scan.chunks():
-            trains = split.masks(start, records)[0]
-            yield records[
-                trains & (backtest.withholds(records) == is_withheld) if backtest else trains
-            ]
+            is_chosen = split.masks(start, records)[0]
+            if backtest:
+                is_chosen &= backtest.withholds(records) == is_withheld
+            yield start, records, is_chosen

@@ -32,6 +32,10 @@ def report_columns(features: Features, roles: Roles, incumbent: Schema | None) -
         "Numbers": [c.name + (f"[{c.width}]" if c.width else "") for c in numbers],
         "Categories": [f"{c.name} ({len(known.categories):,})" for c, known in categories],
         "Dates": [column.name for column in columns_of(schema, "date")],
+        "Text": [
+            f"{c.name} ({'an amount and ' * bool(t.decimal_mark)}{counted(len(t.words), 'word')})"
+            for c, t in zip(columns_of(schema, "text"), features.texts, strict=True)
+        ],
     }
     for kind, names in kinds.items():
         if names:

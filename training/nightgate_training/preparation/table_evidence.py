@@ -119,7 +119,7 @@ def explained_shares(
         shares[column.name] = explained_share(
             scan.cells(sample, column)[rows, 0],
             truth[rows],
-            is_category=column.kind == "category",
+            is_category=column.kind in ("category", "text"),
             are_classes=bool(labels.schema.classes),
         )
     return shares

@@ -85,7 +85,7 @@ def _columns_for(
         ignore=ignore, overrides=kinds, keep_all=True, digits_may_be_dates=False
     ).columns
     if spec.dtype == DT_STRING:  # It takes tf.Examples. A date reaches it as it was written.
-        return tuple(Column(c.name, "category") if c.kind == "date" else c for c in found)
+        return tuple(Column(c.name, "category") if c.kind != "number" else c for c in found)
     advice = "Name the label with --label, and leave other columns out with --ignore."
     if texts := [column.name for column in found if column.kind != "number"]:
         raise InputError(

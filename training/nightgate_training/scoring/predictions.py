@@ -8,11 +8,18 @@ import numpy as np
 import polars as pl
 
 from nightgate_core.cpus import usable_cpus
-from nightgate_core.data.schema import CLASS_OUTPUT, PREDICTION_OUTPUT, Column, Schema
+from nightgate_core.data.schema import (
+    CLASS_OUTPUT,
+    PREDICTION_OUTPUT,
+    QUANTILE_PREFIX,
+    Column,
+    Schema,
+)
 from nightgate_core.data.tensors import Array, Tensors, as_text, is_float
 from nightgate_core.errors import InputError
 from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_core.runtime.explanations import Explainer, Explanations
+from nightgate_core.runtime.kind import is_table_export
 from nightgate_training.scoring.model_inputs import ModelInputs
 from nightgate_training.tables.source import shown
 
@@ -54,12 +61,26 @@ def score_table(
             yield pending.popleft().result()
 
 
-def answer_names(schema: Schema) -> list[str]:
+def answer_names(adapter: ModelAdapter) -> list[str]:
+    """Empty if no manifest says what the outputs mean."""
+    if not (adapter.manifest and (schema := adapter.manifest.schema).labels):
+        return []
     if schema.classes:
-        return [CLASS_OUTPUT, *(f"probability_{name}" for name in schema.classes)]
-    if len(schema.labels) == 1:
-        return [PREDICTION_OUTPUT]
-    return [f"{PREDICTION_OUTPUT}_{name}" for name in schema.labels]
+        names = [CLASS_OUTPUT, *(f"probability_{name}" for name in schema.classes)]
+    elif len(schema.labels) == 1:
+        names = [PREDICTION_OUTPUT]
+    else:
+        names = [f"{PREDICTION_OUTPUT}_{name}" for name in schema.labels]
+    return names + _further_outputs(adapter, schema)
+
+
+def _further_outputs(adapter: ModelAdapter, schema: Schema) -> list[str]:
+    """The expected value of classes that are counts, or the quantiles in order."""
+    outputs = adapter.signature.outputs if is_table_export(adapter.manifest) else {}
+    if schema.classes:
+        return [PREDICTION_OUTPUT] if PREDICTION_OUTPUT in outputs else []
+    quantiles = (name for name in outputs if name.startswith(QUANTILE_PREFIX))
+    return sorted(quantiles, key=lambda name: float(name.removeprefix(QUANTILE_PREFIX)))
 
 
 def reason_names(schema: Schema) -> list[str]:
@@ -82,7 +103,8 @@ def _answers(adapter: ModelAdapter, outputs: Tensors) -> dict[str, pl.Series]:
     if schema.classes:
         likeliest = pl.Series(schema.classes).gather(table.argmax(axis=1))
         columns.insert(0, likeliest.scatter(np.flatnonzero(np.isnan(table[:, 0])), None))
-    return dict(zip(answer_names(schema), columns, strict=True))
+    columns += [pl.Series(outputs[name]) for name in _further_outputs(adapter, schema)]
+    return dict(zip(answer_names(adapter), columns, strict=True))
 
 
 def _plain_outputs(outputs: Tensors) -> dict[str, pl.Series]:

@@ -8,7 +8,7 @@ import polars as pl
 
 from nightgate_core.data.schema import Column
 from nightgate_core.data.values import MISSING_DATE_SPELLINGS, MISSING_SPELLINGS
-from nightgate_training.tables import cells, dates
+from nightgate_training.tables import cells, dates, free_text
 from nightgate_training.tables.source import shown
 
 MIN_IDENTIFIER_ROWS = 20  # In fewer rows, any column can be all different.
@@ -42,7 +42,6 @@ _PLACE_CODE = r"^([A-Z]{2}|EMEA|APAC|LATAM)$"
 _REGIONS = ("EU", "EMEA", "APAC")
 _HOUR_STAMP = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d$"  # 2024013109 is not a day in 2034.
 _WORDY = r"^\D*$|\p{L}\p{L}"  # Spares plain text the slower search for written numbers.
-_NUMBER_WITH_UNIT = r"^-?\d[\d.,]*( ?%| [\p{L}°][\p{L}/²³]{0,3})$"
 _DATE_SAMPLE_ROWS = 1000  # Parsing dates is slow.
 
 
@@ -82,9 +81,8 @@ def guess(
     head = _dated(values).head(_DATE_SAMPLE_ROWS)
     if max(dates.as_dates(head, order).count() for order in ("dmy", "mdy")) * 2 > len(head):
         return Guess(Column(name, "date"), _date_note(name, head))
-    if values.str.contains(_NUMBER_WITH_UNIT).sum() * 2 > len(values):
-        note = f"{shown(name)} has units in its cells, such as {shown(values[0])}, so it is text."
-        return _category(name, text, f"{note} Remove them to have it read as numbers.")
+    if not is_label and free_text.is_text(values):
+        return Guess(Column(name, "text"))
     return _category(name, text)
 
 
@@ -159,7 +157,11 @@ def _vector_width(values: pl.Series) -> int | None:
     if values.str.starts_with("[").sum() * 2 <= len(values):
         return None
     lengths = cells.as_lists(values, MISSING_SPELLINGS)[0].list.len().drop_nulls()
-    return int(lengths.mode().max()) if len(lengths) * 2 > len(values) else None  # type: ignore[arg-type]
+    if len(lengths) * 2 <= len(values):
+        return None
+    width = int(lengths.mode().max())  # type: ignore[arg-type]
+    # A few lists of another length are slips. If there are many, the numbers are tags.
+    return width if (lengths != width).sum() <= max(MAX_STRAY_SHARE * len(lengths), 1) else None
 
 
 def _numbers(values: pl.Series) -> pl.Series:
@@ -176,7 +178,8 @@ def _guess_numeric(name: str, values: pl.Series, numbers: pl.Series, *, is_label
     words = values.filter(numbers.is_null())
     if values.str.extract(cells.CURRENCY, 0).drop_nulls().n_unique() > 1:
         note = f"{shown(name)} has amounts in several currencies, so it is text"
-        return _category(name, values, f"{note} ({override(name, 'number')} drops the signs).")
+        note += f" ({override(name, 'number')} drops the signs)."
+        return Guess(Column(name, "category" if is_label else "text"), note)
     if values.str.contains(_LEADING_ZERO).any() and not values.str.contains(r"[.,]\d").any():
         return _category(name, values)
     if values.str.contains(_LONG_DIGITS).sum() >= MIN_LONG_ID_SHARE * len(values):

@@ -98,7 +98,7 @@ class FileReader:
     def _read(
         self, raw: pl.Series, places: pl.Series, column: Column, as_written: Collection[str]
     ) -> Typed:
-        if column.kind == "category":
+        if column.kind in ("category", "text"):
             own = meaning.code_spellings(self.source.options.missing)
             if column.name in as_written:
                 return Typed(self._text(raw, ["", *own]))

@@ -156,7 +156,9 @@ class ArrowRequest:
         texts: dict[str, tuple[Column, list[int]]] = {}
         for name, column in found.items():
             spec = endpoint.signature.inputs[name]
-            dtype, (cells, shape) = numpy_type(spec.dtype), self._flattened(column)
+            is_text = isinstance(endpoint, TableEndpoint) and endpoint.values.kinds[name] == "text"
+            cells, shape = (column, [len(column)]) if is_text else self._flattened(column)
+            dtype = numpy_type(spec.dtype)
             if len(shape) == 1 and spec.shape and spec.shape[1:] == (1,):
                 shape.append(1)  # Keras declares a column as [rows, 1].
             kind, may_be_whole = cells.type.id, is_table or not cells.null_count

@@ -1,0 +1,183 @@
+"""The decisions and the arithmetic around an ensemble, each by itself."""
+
+import numpy as np
+import polars as pl
+import pytest
+import tensorflow as tf
+from msgspec.structs import replace
+
+from nightgate_core.data.schema import Column, Schema
+from nightgate_training.config.settings import Learning
+from nightgate_training.export.lookups import LookupIds
+from nightgate_training.features.dates import calendar_features, yearly_day
+from nightgate_training.features.encoding import Features, Lookup, Scaling
+from nightgate_training.learning import calibration
+from nightgate_training.learning.block import Block
+from nightgate_training.learning.synthetic import synthetic_rows
+from nightgate_training.networks.built_in import Linear
+from nightgate_training.networks.objective import Objective
+from nightgate_training.planning.blend import blend
+from nightgate_training.planning.ensemble import plan_ensemble
+from nightgate_training.planning.recipe import choose_recipe
+from nightgate_training.preparation.lookups import find_ids, with_values
+from nightgate_training.progress import progress_text
+from tests.training.support import customers
+
+SCHEMA = Schema((Column("x", "number"),), "regression", ("y",))
+COUNTS = Features(SCHEMA, (Scaling(-9, 9, 0, 1),), (), (Scaling(0, 50, 2, 3),), (), ())
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "has_folds"),
+    [
+        (3000, {}, True),
+        (3000, {"seed": 3, "max_categories": 9}, True),
+        (30, {}, False),
+        (3000, {"model": "dnn"}, False),
+        (3000, {"no_ensemble": True}, False),
+        (3000, {"epochs": 3}, False),
+        (3000, {"warm_start": True}, False),
+    ],
+)
+def test_when_an_ensemble_is_trained(prepared, rows, settings, has_folds):
+    assert prepared(customers(rows).drop("spend"), **settings).has_folds == has_folds
+
+
+def test_an_ensemble_learns_all_but_the_gates_rows_and_keeps_a_group_in_one_fold(
+    prepared, spool_file
+):
+    frame = customers(3000).drop("spend").with_columns(visits=np.arange(3000) // 10)
+    result = prepared(frame.with_columns(home=pl.col("visits")), group_column="home")
+    rows = result.spool.read_all(spool_file)
+    assert len(rows) + result.spool.gate.rows == 3000
+    assert len(np.unique(rows[:, [1, -1]], axis=0)) == len(np.unique(rows[:, 1]))
+    assert set(rows[:, -1]) == {0, 1, 2, 3, 4}
+
+
+@pytest.mark.parametrize("columns", [3, 100, 3000])
+@pytest.mark.parametrize("rows", [60, 5000, 200_000])
+def test_the_work_of_an_ensemble_has_a_bound(rows, columns):
+    features = replace(COUNTS, numbers=COUNTS.numbers * columns)
+    student, ensemble = plan_ensemble(Learning(label=("y",)), features, rows)
+    seen = sum(ensemble.entrants) * np.mean([r.steps * r.batch_size for r in ensemble.recipes])
+    assert seen * (60 + columns) < 1.1e9
+    assert ensemble.synthetic_rows * columns <= 30e6
+    assert len({(r.batch_size, r.sync_steps) for r in ensemble.recipes}) == 1
+    assert student.steps * student.batch_size >= ensemble.synthetic_rows
+
+
+def test_a_blend_prefers_styles_whose_errors_cancel():
+    errors = np.random.default_rng(0).normal(size=(3, 5000, 1))
+    rows = np.tile(np.float32([0, 1]), (5000, 1))
+    estimates = {0: errors[0] * 3, 1: errors[1], 2: errors[1] * 1.2, 3: errors[2] * 1.3}
+    shares = blend(estimates, rows, are_classes=False)
+    assert list(shares)[:2] == [1, 3]
+    assert sum(shares.values()) == pytest.approx(1)
+    assert shares[0] < 0.1
+
+
+def lookups_of(prepared, label, **columns):
+    features = prepared(pl.DataFrame({"y": label, **columns}), label="y").features
+    return [(lookup.number, lookup.yearly) for lookup in features.lookups]
+
+
+def test_only_a_number_whose_exact_values_matter_is_looked_up(prepared):
+    random = np.random.default_rng(0)
+    flight, price = random.integers(500, size=(2, 6000))
+    label = random.normal(size=500)[flight] + (price > 200) + random.normal(size=6000)
+    assert lookups_of(prepared, label, price=price, flight=flight) == [(1, None)]
+
+
+@pytest.mark.parametrize(("days", "yearly"), [(100, []), (900, ["date", "weekday"])])
+def test_the_days_of_the_time_column_are_looked_up(prepared, days, yearly):
+    dates = np.datetime64("2021-01-01") + np.arange(4000) * days // 4000
+    label = np.random.default_rng(0).normal(size=4000)
+    assert lookups_of(prepared, label, date=dates) == [(0, kind) for kind in (None, *yearly)]
+
+
+def test_a_holiday_has_one_key_in_every_year():
+    dates = np.arange("1900-01-01", "2100-01-01", dtype="datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    days, day_of_month = np.float32([dates.astype(int), (dates - months).astype(int) + 1])
+    numbers = np.column_stack(calendar_features(days, days * 0, day_of_month, np))
+    expected = months.astype(int) % 12 * 100 + day_of_month
+    np.testing.assert_array_equal(yearly_day("date", numbers, 0), expected)
+    np.testing.assert_array_equal(yearly_day("date", tf.constant(numbers), 0), expected)
+    thanksgivings = np.isin(dates, np.array(["2023-11-23", "2024-11-28"], "datetime64[D]"))
+    assert len(set(yearly_day("weekday", numbers, 0)[thanksgivings])) == 1
+
+
+def test_the_graph_finds_the_ids_that_the_trainer_finds():
+    cells = np.float32([0, -0.0, 1.5, -1.5, 3e38, np.nan, np.inf, 7, 1e-40])
+    numbers = np.random.default_rng(0).choice(cells, (300, 2))
+    lookups = with_values([Lookup(1, None), Lookup(0, None)], numbers[numbers[:, 0] != 7], 4)
+    expected = np.column_stack([find_ids(lookup, numbers) for lookup in lookups])
+    np.testing.assert_array_equal(LookupIds(lookups)(tf.constant(numbers)), expected)
+    assert (expected[numbers[:, 0] == 7, 1] == lookups[1].first_id).all()
+
+
+def test_synthetic_rows_keep_a_date_whole_and_include_later_ones(prepared, spool_file):
+    dates = np.datetime64("2024-01-01") + np.arange(3000) // 50
+    result = prepared(customers().drop("spend", "visits").with_columns(date=dates))
+    real, features = result.spool.read_all(spool_file), result.features
+    rows = synthetic_rows(features, real, 4000, np.random.default_rng(0))
+    weekday, is_weekend, plan, day = rows[:, [2, 3, -2, -1]].T
+    assert ((weekday >= 5) == is_weekend).all()
+    assert set(plan) == {0, 1, 2, 3}
+    is_later = (rows[:, 1] == real[:, 1].max()) & (day == features.lookups[0].first_id)
+    assert is_later.mean() == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize("spread", [0.2, 3, 40])
+def test_the_loss_under_a_log_link_is_least_at_the_mean(spread):
+    features = replace(COUNTS, targets=(Scaling(0, 50, 2, spread),), has_log_link=True)
+    objective, labels = Objective(features), np.float32([[0], [0], [1], [11]])
+    outputs = np.linspace(-6, 60, 6601, dtype=np.float32)
+    losses = sum(objective.losses(outputs[:, None], (label - 2) / spread) for label in labels)
+    predictions = objective.predictions(objective.estimates(outputs[:, None])).numpy()[:, 0]
+    assert np.isfinite(losses).all()
+    assert predictions[np.argmin(losses)] == pytest.approx(3, rel=0.01)
+    assert predictions.min() >= 0 and predictions.max() < 76
+
+
+@pytest.fixture(scope="module")
+def interval():
+    """A linear model whose 80% interval is its mean, give or take one."""
+    features = replace(COUNTS, targets=(Scaling(-99, 99, 0, 1),), quantiles=(0.1, 0.9))
+    block = Block(Linear(features), choose_recipe(Learning(label=("y",)), features, 99, 1), 1)
+    return block, np.float32([0, 0, 0, 0, -1, 1])
+
+
+def rows_of(deviation, count):
+    labels = np.random.default_rng(0).normal(0, deviation, count)
+    return np.column_stack([np.zeros(count), labels, np.ones(count)]).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("deviation", "count", "allows_luck", "reach"),
+    [(2, 50_000, False, 2.56), (2, 50_000, True, 2.54), (0.8, 200, True, 1)],
+)
+def test_quantiles_move_as_far_as_rows_show(interval, deviation, count, allows_luck, reach):
+    (block, flat), rows = interval, rows_of(deviation, count)
+    estimates = block.estimates(flat, rows)
+    moved = calibration.with_coverage(block, flat, estimates, rows, allows_luck=allows_luck)
+    np.testing.assert_allclose(block.estimates(moved, rows)[0], [0, -reach, reach], atol=0.04)
+
+
+@pytest.mark.parametrize(("deviation", "reach"), [(0.3, 1), (0.78, 1), (2, 2.55)])
+def test_a_backtest_only_widens_an_interval(interval, deviation, reach):
+    (block, flat), rows = interval, rows_of(deviation, 20_000)
+    moved = calibration.widened(block, flat, block.estimates(flat, rows), rows)
+    np.testing.assert_allclose(block.estimates(moved, rows)[0], [0, -reach, reach], atol=0.06)
+
+
+@pytest.mark.parametrize(
+    ("done", "gained", "seconds", "text"),
+    [
+        (0.1, 0, 0, "Training: 10%"),
+        (0.5, 0.25, 6, "Training: 50%, about 12 s left"),
+        (0.1, 0.05, 60, "Training: 10%, about 18 min left"),
+    ],
+)
+def test_the_time_left(done, gained, seconds, text):
+    assert progress_text(done, gained, seconds) == text
