@@ -84,9 +84,16 @@ def test_run_times_ignore_an_odd_run_try_larger_sizes_and_forget():
 def test_callers_are_impatient_only_if_many_hang_up(departures, answers_each, seconds):
     patience = Patience()
     for number in range(departures):
-        patience.add_departure(0.25, now=number / 100)
+        patience.add_departure(0.25, now=number * 0.9 / departures)
         patience.answered += answers_each
     assert (patience.seconds(now=1), patience.seconds(now=60)) == (seconds, math.inf)
+
+
+def test_a_client_that_exits_with_many_calls_in_hand_is_not_impatient():
+    patience = Patience()
+    for number in range(64):
+        patience.add_departure(0.02, now=number / 1000)
+    assert patience.seconds(now=1) == math.inf
 
 
 def test_threads_are_halved_and_come_back():

@@ -10,6 +10,8 @@ _MEMORY_SECONDS = 30.0  # An estimate that keeps all such calls out must not las
 
 _MIN_DEPARTURES, _DEPARTURES_KEPT = 3, 32
 _DEPARTURE_WINDOW_SECONDS = 1.0
+# A client that exits drops all its calls within this time, which says nothing about its timeout.
+_ONE_MOMENT_SECONDS = 0.1
 _PATIENCE_SECONDS = 10.0  # After this long with no departures, callers are taken to be patient.
 
 
@@ -54,14 +56,14 @@ class Patience:
     """How long callers wait who state no deadline, judged by those who hang up.
 
     An HTTP client's timeout is not in its request. It shows only when the client disconnects.
-    A few impatient callers among many who wait change nothing.
+    A few impatient callers among many who wait change nothing, and nor do many who leave at once.
     """
 
     def __init__(self) -> None:
         self.answered = 0  # The queue adds to this.
         self._waits: deque[float] = deque(maxlen=_DEPARTURES_KEPT)
         self._departures = 0
-        self._latest = self._until = -math.inf
+        self._first = self._latest = self._until = -math.inf
         self._seconds = math.inf
 
     def seconds(self, now: float) -> float:
@@ -70,13 +72,14 @@ class Patience:
     def add_departure(self, waited: float, now: float) -> None:
         if now - self._latest > _DEPARTURE_WINDOW_SECONDS + waited:
             self._waits.clear()
-            self._departures = self.answered = 0
+            self._departures, self.answered, self._first = 0, 0, now
         self._latest = now
         self._waits.append(waited)
         self._departures += 1
         if self.answered > 3 * _DEPARTURES_KEPT:  # Long ago counts for less than just now.
             self._departures, self.answered = self._departures // 2, self.answered // 2
-        if self._departures >= _MIN_DEPARTURES and 3 * self._departures > self.answered:
+        goes_on = self._departures >= _MIN_DEPARTURES and now - self._first > _ONE_MOMENT_SECONDS
+        if goes_on and 3 * self._departures > self.answered:
             self._seconds, self._until = statistics.median(self._waits), now + _PATIENCE_SECONDS
 
 
