@@ -104,6 +104,11 @@ def test_strings_of_any_length_pass_through_the_runtime(echo, values, repeats):
         assert_same({"x": array}, {"x": strings(values)})
 
 
+def test_equal_strings_are_read_back_as_one_object_whatever_followed_them():
+    values = [text for number in range(400) for text in ("same", str(number))]
+    assert len(set(map(id, plain_strings(ready_strings(values))[::2]))) == 1
+
+
 @seeded
 @given(st.data(), st.booleans())
 def test_merged_table_rows_are_read_as_each_would_be_alone(data, by_row):

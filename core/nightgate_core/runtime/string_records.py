@@ -105,8 +105,7 @@ def ready_spans(content: bytes, starts: Array, lengths: Array) -> Array:
     """Like `ready_strings`, for strings that lie in `content`. The spans must be inside it."""
     padded = b"".join((b"\0", content, bytes(RECORD_BYTES)))
     table = _cut(padded, starts, lengths)
-    words = table.view(np.uint64)
-    words &= _USED_BYTES.take(lengths, mode="clip").view(np.uint64)  # Each must end with a zero.
+    _clear_after(table, lengths)  # Each string must end with a zero.
     if len(long_ones := (lengths > _INLINE_BYTES).nonzero()[0]):
         spans = zip((starts[long_ones] + 1).tolist(), lengths[long_ones].tolist(), strict=True)
         values = [padded[start : start + length] for start, length in spans]
@@ -122,7 +121,18 @@ def plain_strings(array: Array) -> Array:
     """Undoes `ready_strings`, and leaves any other array as it is."""
     if array.dtype != RECORD:
         return array
-    return strings(list(map(record_value, array.ravel().tolist()))).reshape(array.shape)
+    records = array.flatten()
+    if len(records) >= _MANY:
+        # Equal strings differ in what follows them, and would fill the cache with small objects.
+        # Those scatter later allocations, which slows the parsing of every large request.
+        marks = records.view(np.uint8)[::RECORD_BYTES]
+        _clear_after(records, np.where(marks & _VIEW, RECORD_BYTES, marks >> 2))
+    return strings(list(map(record_value, records.tolist()))).reshape(array.shape)
+
+
+def _clear_after(records: Array, lengths: Array) -> None:
+    words = records.view(np.uint64)
+    words &= _USED_BYTES.take(lengths, mode="clip").view(np.uint64)
 
 
 def _looked_up(values: Sequence[Any]) -> tuple[Array, list[int]]:
