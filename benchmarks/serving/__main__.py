@@ -1,6 +1,7 @@
 """Times the server beside Mosec, MLServer and PyTriton. Needs Linux, two cores and wrk."""
 
 import argparse
+import contextlib
 import importlib.util
 import json
 import os
@@ -8,6 +9,7 @@ import re
 import shutil
 import signal
 import sys
+import traceback
 from pathlib import Path
 
 from benchmarks.serving import report, workloads
@@ -39,10 +41,10 @@ def main():
     leave_the_network()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the servers are stopped too.
 
-    comparisons, costs, memory = [], [], {}
+    comparisons, costs, memory, failed = [], [], {}, []
     try:
         for name in ("dense", "table", "large"):
-            measure(name, options, comparisons, costs, memory)
+            failed += measure(name, options, comparisons, costs, memory)
     finally:  # After a failure, what was measured before it is still worth having.
         (options.work / "runs.json").write_text(json.dumps(comparisons))
         report.print_rates(comparisons)
@@ -51,23 +53,38 @@ def main():
         report.print_table(["Server", "Private memory after the runs (MB)"], rows)
     if options.chart:
         report.draw_chart(comparisons, options.chart)
+    if failed:
+        sys.exit(f"These cases failed, and are not in the tables: {', '.join(failed)}.")
 
 
 def measure(name, options, comparisons, costs, memory):
-    """Adds one model's figures to the last three arguments."""
+    """Adds one model's figures to the last three arguments. Gives the cases that failed."""
+    failed = []
+
+    @contextlib.contextmanager
+    def noting_failure(case):
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            failed.append(case)
+
     subject = Subject(name, options.work / f"{name}-{options.seed}", options.seed)
     servers, cores = contenders(subject, options.work, options.earlier), os.sched_getaffinity(0)
     os.sched_setaffinity(0, {LOAD_CORE})
     with Bench(subject, servers, options) as bench:
         for workload in workloads.against_peers(subject, everything=options.all):
-            if options.cases.search(f"peers/{name}/{workload}"):
-                comparisons += report.compared(name, workload, bench.by_turns(workload))
+            if options.cases.search(case := f"peers/{name}/{workload}"):
+                with noting_failure(case):
+                    comparisons += report.compared(name, workload, bench.by_turns(workload))
         for server, contender in bench.running.items() if name != "large" else ():
             memory.setdefault(server, []).append(sum(contender.megabytes()))
         for workload in workloads.against_no_checks(subject):
-            if options.cases.search(f"checks/{name}/{workload}"):
-                costs.append((name, workload, bench.side_by_side(workload)))
+            if options.cases.search(case := f"checks/{name}/{workload}"):
+                with noting_failure(case):
+                    costs.append((name, workload, bench.side_by_side(workload)))
     os.sched_setaffinity(0, cores)
+    return failed
 
 
 def leave_the_network():
