@@ -22,8 +22,7 @@ from nightgate_training.learning.warm_start import warm_weights
 from nightgate_training.networks.auto import Auto
 from nightgate_training.planning.plan import Plan
 from nightgate_training.planning.recipe import backtest_recipe
-from nightgate_training.preparation.split import FOLDS
-from nightgate_training.preparation.spool import RowStream, Spool
+from nightgate_training.preparation.spool import FOLDS, RowStream, Spool
 from nightgate_training.progress import Tell, counted, unlogged, within
 
 _MEAN_ROWS = 50_000  # Enough to set a mean by.

@@ -20,8 +20,7 @@ from nightgate_training.learning.loop import first_checkpoint, fit
 from nightgate_training.networks.auto import Member
 from nightgate_training.planning.cluster_layout import ClusterLayout
 from nightgate_training.planning.plan import Plan
-from nightgate_training.preparation.split import FOLDS
-from nightgate_training.preparation.spool import RowStream
+from nightgate_training.preparation.spool import FOLDS, RowStream
 from nightgate_training.progress import Tell, silent
 
 _MAX_MEMBERS = 64

@@ -9,7 +9,7 @@ from nightgate_core.data.tensors import Array
 from nightgate_training.learning.block import Block
 from nightgate_training.learning.members import Members, SharedMembers
 from nightgate_training.planning.blend import blend
-from nightgate_training.preparation.split import FOLDS
+from nightgate_training.preparation.spool import FOLDS
 from nightgate_training.progress import Tell, within
 
 

@@ -19,7 +19,7 @@ from nightgate_training.planning.recipe import (
     bounded_sync_steps,
     choose_recipe,
 )
-from nightgate_training.preparation.split import FOLDS
+from nightgate_training.preparation.spool import FOLDS
 
 # The rows that all members together may see, of a table whose encoded rows are narrow.
 _BUDGET_ROWS = 16_000_000

@@ -11,11 +11,11 @@ import numpy as np
 from nightgate_core.data.tensors import Array
 from nightgate_training.preparation.hashing import mix
 from nightgate_training.preparation.scan import Scan
+from nightgate_training.preparation.spool import FOLDS
 
 HELD_OUT_SHARE = 0.1  # The gate takes this share, and stopping as much again.
 MAX_HELD_OUT_ROWS = 50_000  # More would change no verdict, and they are kept in memory.
 MAX_HELD_OUT_CELLS = 10_000_000
-FOLDS = 5
 MAX_ENSEMBLE_ROWS, _MAX_ENSEMBLE_BYTES, _MIN_FOLD_ROWS = 200_000, 64 << 20, 10
 MIN_SEPARATE_ROWS = 200  # With fewer, the gate's rows also serve for stopping.
 MIN_SEPARATE_EVALUATION_ROWS = 10_000

@@ -14,6 +14,7 @@ from msgspec import Struct
 from nightgate_core.data.tensors import Array
 
 PILE_BYTES = 32 << 20
+FOLDS = 5
 
 
 class Segment(Struct, frozen=True):
