@@ -15,6 +15,7 @@ from nightgate_core.runtime.scoring import main_output
 from nightgate_core.versions.manifest import read_manifest
 from nightgate_training.config.settings import load_settings
 from nightgate_training.job import run
+from nightgate_training.job.chief import Result
 from nightgate_training.learning.task_main import perform
 from nightgate_training.planning.plan import Start
 from nightgate_training.tables import open_table, to_tensors
@@ -39,7 +40,7 @@ class _InProcess:
 class Night:
     """What one run came to."""
 
-    result: run.Result
+    result: Result
     log: str
 
     @property

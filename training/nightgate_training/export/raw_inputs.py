@@ -5,7 +5,6 @@ import tensorflow as tf
 
 from nightgate_core.data.values import missing_numbers
 from nightgate_training.export.categories import CategoryIds
-from nightgate_training.export.dates import DateFeatures
 from nightgate_training.export.lookups import LookupIds
 from nightgate_training.export.text import TextFeatures
 from nightgate_training.features.dates import MIN_SPAN_DAYS
@@ -26,6 +25,8 @@ class RawInputs:
         for place, column in enumerate(texts):
             if column.kind == "date":
                 alike.setdefault((column.zone, column.digits), []).append(place)
+        if alike:
+            from nightgate_training.export.dates import DateFeatures  # It loads Polars.
         self._dates = [
             (places, DateFeatures([texts[place] for place in places], features.missing_words))
             for places in alike.values()
