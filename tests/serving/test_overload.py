@@ -92,7 +92,7 @@ def test_callers_are_impatient_only_if_many_hang_up(departures, answers_each, se
 def test_a_client_that_exits_with_many_calls_in_hand_is_not_impatient():
     patience = Patience()
     for number in range(64):
-        patience.add_departure(0.02, now=number / 1000)
+        patience.add_departure(0.02, now=number / 200)
     assert patience.seconds(now=1) == math.inf
 
 

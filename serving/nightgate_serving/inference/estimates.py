@@ -10,8 +10,9 @@ _MEMORY_SECONDS = 30.0  # An estimate that keeps all such calls out must not las
 
 _MIN_DEPARTURES, _DEPARTURES_KEPT = 3, 32
 _DEPARTURE_WINDOW_SECONDS = 1.0
-# A client that exits drops all its calls within this time, which says nothing about its timeout.
-_ONE_MOMENT_SECONDS = 0.1
+# A client that exits drops all its calls within this time, even on a busy host. That says nothing
+# about its timeout.
+_ONE_MOMENT_SECONDS = 0.5
 _PATIENCE_SECONDS = 10.0  # After this long with no departures, callers are taken to be patient.
 
 
