@@ -5,7 +5,7 @@ from typing import cast, get_args
 
 from nightgate_training.config.read_options import Kind, ReadOptions
 
-DATA_HELP = "CSV, Parquet, Delta, JSON, TFRecord or a workbook: files, directories or globs"
+DATA_HELP = "CSV, Parquet, Delta, JSON, TFRecord or a workbook: files, directories, globs or URLs"
 
 
 def add_read_arguments(parser: argparse.ArgumentParser) -> None:
