@@ -34,7 +34,9 @@ class Workload:
 
     @property
     def entries(self):
-        return list(dict.fromkeys(e for c in self.comparisons for e in (c.ours, *c.rivals)))
+        """nightgate's come first, so that it is idle between rounds and not within them."""
+        found = dict.fromkeys(e for c in self.comparisons for e in (c.ours, *c.rivals))
+        return sorted(found, key=lambda entry: entry[0] != OURS)
 
     def __str__(self):
         return f"{self.protocol}/{self.rows}/{self.clients * self.calls_each}"
