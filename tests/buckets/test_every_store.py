@@ -164,6 +164,15 @@ def test_retention_removes_whole_versions_and_frees_no_number(base):
     assert publish(base) == 8 and store.scan().versions == (8, 6, 5)
 
 
+def test_retention_spares_a_version_that_has_the_number_of_an_old_refused_export(base):
+    publish(base)
+    for _ in range(2):
+        publish(base, is_refused=True)
+    put_folder(EXPORT, base / "2")  # Another trainer takes the number after the last that it sees.
+    assert remove_old_versions(open_store(base), 1) == []
+    assert open_store(base).scan().versions == (2, 1)
+
+
 def test_a_version_that_is_half_copied_waits_and_a_damaged_one_fails(base, tmp_path):
     manifest = "assets.extra/nightgate.json"
     write(base / f"00001/{manifest}", (EXPORT / manifest).read_bytes())

@@ -31,7 +31,9 @@ def remove_old_versions(store: VersionStore, keep: int) -> list[int]:
         needed.update(stored.number for stored in sound if stored.digest == best)
 
     old = sorted(n for n in current.scan.versions if n < cutoff and n not in needed)
-    store.remove([*old, *store.refused_exports()[keep:]])
+    # Another trainer may have published under a refused export's number, which now means its own.
+    refused = [n for n in store.refused_exports()[keep:] if n not in current.scan.versions]
+    store.remove([*old, *refused])
     return old
 
 
