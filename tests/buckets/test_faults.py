@@ -136,6 +136,13 @@ def test_clearing_up_spares_what_another_trainer_has_put_under_that_number_since
     assert publish(s3) == 2 and open_store(s3).scan().versions == (2, 1)
 
 
+def test_clearing_up_spares_a_version_that_was_finished_after_the_listing(s3):
+    publish(s3)
+    (s3 / ".nightgate-incomplete-1").write_bytes(b"")  # It is released, and its deletion failed.
+    bucket_uploads.Uploads(s3, None).remove_abandoned({1: [s3 / "1"]}, lambda: time.time() + 60)
+    assert open_store(s3).scan().versions == (1,)
+
+
 def test_a_decision_is_seen_though_its_writer_could_not_announce_it_afterwards(s3, relay):
     publish(s3)
     reader = open_store(s3)

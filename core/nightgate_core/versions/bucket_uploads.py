@@ -68,7 +68,9 @@ class Uploads:
         """`folders` gives each hidden number, and where its files may be."""
         for number, places in folders.items():
             holder = (marker := self._marker(number)).holder()
-            if holder and marker.is_abandoned(holder, now) and marker.take(holder):
+            if not holder or holder.has_released:  # Its writer has finished since the listing.
+                continue
+            if marker.is_abandoned(holder, now) and marker.take(holder):
                 # What was written later is another trainer's, which has used the number since.
                 self._delete(marker, places, until=holder.renewed + EXPIRY_SECONDS)
 
