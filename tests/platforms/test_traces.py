@@ -171,6 +171,12 @@ def test_each_standard_sampler_keeps_its_share(monkeypatch, sampler, shares):
             assert found == {each for each in ids if each % 2**64 < 0.1 * 2**64}
 
 
+def test_a_malformed_tracestate_is_not_logged(caplog):
+    headers = {"traceparent": traceparent(1), "tracestate": "Not A Member"}
+    (sender := spans.Spans("console")).close()
+    assert sender.parent(headers)[0].trace_id == 1 and not caplog.text
+
+
 ENDPOINT = {"EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
 
 

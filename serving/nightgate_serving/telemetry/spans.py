@@ -5,6 +5,7 @@ Import this only in a worker, and only when traces are on.
 
 import importlib
 import importlib.metadata
+import logging
 import random
 import re
 from collections.abc import Mapping, Sequence
@@ -73,6 +74,8 @@ class Spans:
     """A worker's way to the collector. A thread does the sending, and drops what it cannot send."""
 
     def __init__(self, exporter: str) -> None:
+        # It would quote a malformed `tracestate` for each request, even one with no token.
+        logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
         version = importlib.metadata.version("nightgate")
         self._scope = InstrumentationScope("nightgate", version)
         attributes = dict(Resource.create().attributes)
