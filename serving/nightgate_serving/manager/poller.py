@@ -27,9 +27,9 @@ _POLLS_A_CLOSER_LOOK = 5
 _LISTED_ATTEMPTS = 20
 _LISTED_NIGHTS = 30
 _LIMITS_WAIT_SECONDS = 0.5
-_SECOND_SIGHT_SECONDS = (
-    2.0  # Retention removes a version as the next arrives, and must not delay it.
-)
+# A version counts as gone once two listings lack it. Retention removes one just as the next
+# arrives, so the second listing comes this soon, and the new version does not wait a whole poll.
+_SECOND_SIGHT_SECONDS = 2.0
 
 
 async def ask(store: VersionStore, subject: Hashable, work: Callable[[], T]) -> T:
