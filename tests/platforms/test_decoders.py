@@ -3,6 +3,7 @@
 import contextlib
 import json
 import struct
+import tracemalloc
 from types import SimpleNamespace
 from unittest import mock
 
@@ -130,6 +131,46 @@ def test_many_raw_strings_are_read_as_typed_ones_are(odd):
         inputs[name] = np.array([odd if n % 7 < 2 else f"{name}{n}" for n in range(150)], object)
     decoder = Decoder(table_endpoint(*TABLE))
     assert_same(*(gathered(decoder.send(form, inputs))[0] for form in ("raw", "typed")))
+
+
+def table_row(**cells):
+    inputs = {name: np.ones((1, 2) if name == "v" else 1) for name in "abv"}
+    return inputs | dict.fromkeys(("code", "note"), np.array(["a"], object)) | cells
+
+
+@pytest.mark.parametrize("form", ["binary", "raw", "typed"])
+def test_a_category_that_lost_digits_as_float32_is_refused(form):
+    decoder = Decoder(table_endpoint(*TABLE))
+    exact, rounded = (table_row(code=np.array([n], "f4")) for n in (2**24 - 1, 2**24 + 1))
+    assert as_bytes(gathered(decoder.send(form, exact))[0].inputs()["code"][0]) == b"16777215"
+    with pytest.raises(StatusError, match="lost digits"):
+        gathered(decoder.send(form, rounded))
+
+
+@pytest.mark.parametrize("name", ["code", "id"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_pd_json_cell_cannot_unpack_to_more_than_the_limits_allow(name, encoding):
+    cell = (" [" + "[]," * 100_000 + "0]").encode(encoding)
+    request = oip.message("m", table_row(**{name: np.array([cell], object)}), is_raw=True)
+    (tensor,) = (each for each in request.inputs if each.name == name)
+    tensor.parameters["content_type"].string_param = "pd_json"
+    call = Decoder(table_endpoint(*TABLE)).grpc(request.SerializeToString())
+    tracemalloc.start()
+    try:
+        if name == "id":
+            assert gathered(call)[1] == [None]
+        else:
+            with pytest.raises(StatusError, match="'code' holds"):
+                gathered(call)
+        assert tracemalloc.get_traced_memory()[1] < 5 * len(cell)
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_id_that_could_not_be_sent_back_is_the_callers_mistake():
+    body = json.dumps(json.loads(oip.json_body(table_row())[0]) | {"id": "\ud800"}).encode()
+    with pytest.raises(StatusError, match="not valid Unicode"):
+        Decoder(table_endpoint(*TABLE)).http(body)
 
 
 strings = st.binary(max_size=5) | st.sampled_from([b"", b"a", b"\1", b"x" * 255, b"x" * 256])

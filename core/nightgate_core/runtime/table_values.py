@@ -12,6 +12,7 @@ from nightgate_core.data.values import LOST_DIGITS_ADVICE, MAX_EXACT_FLOAT
 from nightgate_core.errors import invalid
 
 _NOT_NUMBERS = {str: "a string", list: "a list", dict: "an object"}
+_MAX_EXACT_FLOAT32 = 2**24
 
 
 class TableValues:
@@ -55,6 +56,13 @@ class TableValues:
         except TypeError:
             return [self._text(column, value) for value in values]
         return values
+
+    def check_float32(self, column: str, values: Sequence[float]) -> None:
+        """Call this before `read` for values that came as float32, which rounds far sooner."""
+        if self.kinds[column] == "category":
+            for value in values:
+                if abs(value) >= _MAX_EXACT_FLOAT32:
+                    raise invalid(f"Input {column!r} holds {value!r}, {LOST_DIGITS_ADVICE}")
 
     def respelled(self, inputs: Tensors) -> Tensors:
         """Text that a newer version was sent, as this one would have read the same JSON."""

@@ -15,7 +15,6 @@ import pyarrow as pa
 from pyarrow import types
 
 from nightgate_core.data.tensors import MAX_RANK, Array, Tensors, is_float, numpy_type
-from nightgate_core.data.values import LOST_DIGITS_ADVICE
 from nightgate_core.errors import StatusError, invalid
 from nightgate_core.runtime.endpoint import Endpoint, TableEndpoint
 from nightgate_core.runtime.feed import Feed
@@ -27,7 +26,6 @@ from nightgate_serving.protocols.arrow.framing import malformed
 from nightgate_serving.protocols.tf_serving.json_requests import check_filled_size, input_array
 
 _OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
-_MAX_EXACT_FLOAT32 = 2**24
 _TENSOR_TYPES = NUMBERS - {pa.bool_().id, pa.float16().id}  # What `to_tensor` can mix.
 
 
@@ -198,9 +196,8 @@ class ArrowRequest:
             column = column.cast(pa.float32())
         encoded = column.dictionary_encode()
         values = self._reader.values(encoded.dictionary)
-        is_rounded = types.is_float32(column.type) and endpoint.values.kinds[name] == "category"
-        if is_rounded and (large := [v for v in values if abs(v) >= _MAX_EXACT_FLOAT32]):
-            raise invalid(f"Input {name!r} holds {large[0]!r}, {LOST_DIGITS_ADVICE}")
+        if types.is_float32(column.type):
+            endpoint.values.check_float32(name, values)
         spellings = [text.encode() for text in endpoint.read_values(name, values)]
         return columns.from_texts(spellings, pa.string()).take(encoded.indices)
 

@@ -148,9 +148,13 @@ def _parse(text: bytes, *, in_bulk: bool) -> _Request[Any]:
     except (ValueError, RecursionError):  # It may hold NaN, which only `parse_object` reads.
         fields = parse_object(text)
     try:
-        return msgspec.convert(fields, _Parsed)
+        request = msgspec.convert(fields, _Parsed)
+        (request.id or "").encode()  # `parse_object` also takes half of a surrogate pair.
+    except UnicodeEncodeError as error:
+        raise invalid("A name or the id is not valid Unicode.") from error
     except ValueError as error:
         raise invalid(f"The body is not an inference request: {error}.") from error
+    return request
 
 
 def _read_in_bulk(tensor: _Input[Any]) -> None:

@@ -40,10 +40,13 @@ def read_values(endpoint: Endpoint, alias: str, heading: Heading, data: Any, cou
     dtype = numpy_type(endpoint.signature.inputs[alias].dtype)
     values, is_table = sent_values(heading, data, count), isinstance(endpoint, TableEndpoint)
     if isinstance(values, np.ndarray):
-        if not (is_table and dtype.hasobject):
+        if not (isinstance(endpoint, TableEndpoint) and dtype.hasobject):
             return _cast(values, dtype, heading)
         # A category may be sent as a number. Going by its text keeps an FP32 0.1 at 0.1.
-        values = (values.astype(str).astype(float) if values.dtype == "f4" else values).tolist()
+        is_float32 = values.dtype == "f4"
+        values = (values.astype(str).astype(float) if is_float32 else values).tolist()
+        if is_float32:
+            endpoint.values.check_float32(alias, values)
     elif _holds_bytes(heading):
         if not dtype.hasobject:
             raise _wrong_type(heading, dtype)
@@ -107,10 +110,17 @@ def _unwrapped(heading: Heading, cells: Sequence[Any]) -> list[Any]:
     try:
         if _is_base64(heading):
             return [binascii.a2b_base64(text, strict_mode=True) for text in texts]
-        return list(map(json.loads, texts))
-    except (ValueError, RecursionError) as error:
+        return [_one_json_value(text.decode(), heading.name) for text in texts]
+    except ValueError as error:
         kind = heading.content_type
         raise invalid(f"Input {heading.name!r} holds a value that is not {kind}.") from error
+
+
+def _one_json_value(text: str, name: str) -> Any:
+    """The limits count a cell as one value, so a cell that holds many is never parsed."""
+    if text.lstrip().startswith(("[", "{")):
+        raise invalid(f"Input {name!r} holds a list or an object in place of one value.")
+    return json.loads(text)
 
 
 def _cast(array: Array, dtype: np.dtype[Any], heading: Heading) -> Array:
