@@ -365,6 +365,24 @@ def test_a_damaged_invocation_gives_a_feed_or_a_clear_error(adapters, data):
 
 
 @pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("x\n1\n\n3\n", None),  # Polars writes a lone null so.
+        ("\r\n2\r\n", None),
+        ('x\n1\n""\n3\n\n', 3),
+        ("1,2\n\n3,4\n", 2),
+    ],
+)
+def test_a_blank_line_of_csv_never_shifts_the_answers(adapters, text, rows):
+    if rows is None:
+        with pytest.raises(StatusError, match="blank"):
+            bodies.from_csv(text.encode(), adapters[1])
+    else:
+        inputs = bodies.from_csv(text.encode(), adapters[1])["inputs"]
+        assert len(inputs["x"] if isinstance(inputs, dict) else inputs) == rows
+
+
+@pytest.mark.parametrize(
     ("shapes", "rows"),
     [
         ({"x": (2, 3), "k": (2,)}, 2),

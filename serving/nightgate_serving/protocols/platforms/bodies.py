@@ -52,9 +52,16 @@ def from_csv(body: bytes, adapter: ModelAdapter, has_header: bool | None = None)
     """MLflow sends a header line and SageMaker sends none, so by default the first line decides."""
     try:
         text = io.StringIO(body.decode("utf-8-sig"), newline="")
-        rows = [row for row in csv.reader(text, strict=True) if row]
+        lines = list(csv.reader(text, strict=True))
     except (UnicodeDecodeError, csv.Error) as error:
         raise invalid(f"The body is not valid CSV in UTF-8: {error}.") from error
+    rows = [line for line in lines if line]
+    # Answers are matched to rows by their order, so to skip a row would shift all that follow.
+    if rows and len(rows[0]) == 1 and not all(lines[: len(rows)]):
+        raise invalid(
+            "The body has one column, so a blank line could be a row with a missing value. "
+            'Write "" for such a row, or remove the line.'
+        )
     names = [cell.strip() for cell in rows[0]] if rows else []
     if has_header is None:
         if min(len(rows), len(names)) > 1 and names == list(map(str, range(len(names)))):
