@@ -16,7 +16,7 @@ from nightgate_training.learning.block import Block
 from nightgate_training.learning.synthetic import synthetic_rows
 from nightgate_training.networks.built_in import Linear
 from nightgate_training.networks.objective import Objective
-from nightgate_training.planning.blend import blend
+from nightgate_training.planning.blend import Errors, blend
 from nightgate_training.planning.ensemble import plan_ensemble
 from nightgate_training.planning.recipe import choose_recipe
 from nightgate_training.preparation.lookups import find_ids, with_values
@@ -54,6 +54,32 @@ def test_an_ensemble_learns_all_but_the_gates_rows_and_keeps_a_group_in_one_fold
     assert set(rows[:, -1]) == {0, 1, 2, 3, 4}
 
 
+def test_a_table_of_many_classes_is_too_large_sooner(prepared):
+    frame = customers(20_000).select("age", churned="c" + (pl.row_index() % 900).cast(str))
+    assert not prepared(frame).has_folds
+
+
+@pytest.mark.parametrize(
+    ("arranged", "has_runs"),
+    [
+        (lambda frame: frame, True),
+        (lambda frame: frame.sample(fraction=1, shuffle=True, seed=0), False),
+        (lambda frame: frame.sort("y"), False),
+        (lambda frame: frame.sort("x", descending=True), False),
+    ],
+)
+def test_folds_are_runs_if_the_order_is_one_that_no_column_states(
+    prepared, spool_file, arranged, has_runs
+):
+    wave = np.sin(np.arange(3000) / 40)
+    x, y = wave + np.random.default_rng(0).normal(0, 0.3, (2, 3000))
+    frame = arranged(pl.DataFrame({"x": np.float32(x), "y": y}))
+    rows = prepared(frame, label="y").spool.read_all(spool_file)
+    fold_of = dict(rows[:, [0, -1]].tolist())
+    folds = [fold_of[cell] for cell in frame["x"] if cell in fold_of]
+    assert (np.count_nonzero(np.diff(folds)) < 100) == has_runs
+
+
 @pytest.mark.parametrize("columns", [3, 100, 3000])
 @pytest.mark.parametrize("rows", [60, 5000, 200_000])
 def test_the_work_of_an_ensemble_has_a_bound(rows, columns):
@@ -70,7 +96,7 @@ def test_a_blend_prefers_styles_whose_errors_cancel():
     errors = np.random.default_rng(0).normal(size=(3, 5000, 1))
     rows = np.tile(np.float32([0, 1]), (5000, 1))
     estimates = {0: errors[0] * 3, 1: errors[1], 2: errors[1] * 1.2, 3: errors[2] * 1.3}
-    shares = blend(estimates, rows, are_classes=False)
+    shares = blend(estimates, Errors(rows, are_classes=False))
     assert list(shares)[:2] == [1, 3]
     assert sum(shares.values()) == pytest.approx(1)
     assert shares[0] < 0.1

@@ -1,10 +1,11 @@
 """`nightgate train` on one worker."""
 
+import polars as pl
 import pytest
 
 from nightgate_core.data.tfrecord import read_records
 from tests.support.command import nightgate
-from tests.training.support import customers, record_of, saved, train, versions, weights_of
+from tests.training.support import customers, predict, record_of, saved, train, versions, weights_of
 
 MODEL = """
 import keras
@@ -25,6 +26,16 @@ def test_a_users_keras_model_trains_on_two_workers(tmp_path, data, base):
     result = train(data, base, "--workers", 2, "--epochs", 20, model=f"{tmp_path}/net.py:build")
     assert result["verdict"]["status"] == "passed"
     assert result["metrics"]["auc"] > 0.8
+
+
+def test_a_users_keras_regressor_is_calibrated_like_any_other(tmp_path, base):
+    (tmp_path / "net.py").write_text(MODEL)
+    frame = customers().select("age", "visits", spend=(pl.col("spend") - 450).clip(0))
+    flags, model = ("--epochs", 10), f"{tmp_path}/net.py:build"
+    result = train(saved(frame, tmp_path / "spend.csv"), base, *flags, label="spend", model=model)
+    found = predict(result, frame)
+    assert found.min() >= 0
+    assert found.mean() == pytest.approx(frame["spend"].mean(), rel=0.05)
 
 
 def test_the_seed_decides_the_model_and_steps_are_exact_and_summarised(tmp_path, data):

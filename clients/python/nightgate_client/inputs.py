@@ -136,7 +136,10 @@ def _with_joined_tags(cells: Any) -> Any:
     if is_cell(cells):
         return cells
     rows = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
-    return [row if is_cell(row) else f"[{','.join(as_texts(list(row)))}]" for row in rows]
+    return [
+        row if is_cell(row) else f"[{','.join(tag or 'null' for tag in as_texts(list(row)))}]"
+        for row in rows
+    ]
 
 
 def _tensor(name: str, cells: Any, spec: TensorSpec) -> Array:

@@ -107,7 +107,8 @@ def _tags(column: str, tags: list[Any]) -> str:
     """As the table reader spells a list."""
     if any(isinstance(tag, list | dict) for tag in tags):
         raise invalid(f"Input {column!r} takes text or a list of tags, and no deeper nesting.")
-    return f"[{','.join('null' if tag is None else str(tag) for tag in tags)}]"
+    plain = (tag if isinstance(tag, str) else plain_spelling(tag) or "null" for tag in tags)
+    return f"[{','.join(plain)}]"
 
 
 def _numbers(column: str, values: Sequence[Any]) -> list[float]:

@@ -19,6 +19,8 @@ from nightgate_training.planning.cluster_layout import Task
 from nightgate_training.planning.plan import Failure
 
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "GRPC_VERBOSITY": "ERROR", "TF_ENABLE_ONEDNN_OPTS": "0"}
+# A step's loops are too short to gain from being split over threads. Its products still are split.
+_UNSPLIT_LOOPS = {"XLA_FLAGS": "--xla_disable_hlo_passes=cpu-parallel-task-assigner"}
 _PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
 
 
@@ -31,7 +33,8 @@ class TaskProcess:
         threads = str(max(usable_cpus() // sharing_with, 1))
         # gRPC would send a cluster's own traffic through a web proxy.
         inherited = {k: v for k, v in os.environ.items() if k not in ("TF_CONFIG", *_PROXIES)}
-        defaults = _QUIET | {"TF_NUM_INTRAOP_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
+        defaults = _QUIET | _UNSPLIT_LOOPS
+        defaults |= {"TF_NUM_INTRAOP_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         files = (theirs.fileno(), spool_file)
         with theirs:

@@ -35,7 +35,7 @@ v1 = tf.compat.v1
 # this size are also constants in the graph. Every weight stays a variable, for warm starts.
 _MAX_CONSTANT_BYTES = 64 << 10
 # If the classes are such numbers, as counts are, the export also gives their expected value.
-_COUNT = re.compile(r"-?(0|[1-9][0-9]?)(\.0+)?")
+_COUNT = re.compile(r"-?(0|[1-9][0-9]?)(\.0+)?\+?")
 
 
 def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> None:
@@ -115,7 +115,7 @@ class _Graph:
             likeliest = tf.gather(classes, tf.argmax(table, axis=1))
             answers = {CLASS_OUTPUT: likeliest, PROBABILITIES_OUTPUT: table}
             if len(classes) > 2 and all(map(_COUNT.fullmatch, classes)):
-                counts = np.array(classes, np.float32)[:, None]
+                counts = np.array([[name.rstrip("+")] for name in classes], np.float32)
                 answers[PREDICTION_OUTPUT] = tf.squeeze(tf.matmul(table, counts), 1)
             return answers
         if features.quantiles:

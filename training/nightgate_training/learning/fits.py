@@ -86,7 +86,7 @@ def fit_ensemble(plan: Plan, members: Members | SharedMembers, file: int, tell: 
         flat = calibration.with_right_mean(student, flat, rows)
     if plan.features.quantiles:
         flat = calibration.with_coverage(student, flat, unlearned, rows)
-    report["members"] = kept
+    report |= {"members": kept, "validation_loss": teacher.unlearned_loss}
     if not plan.backtest:
         return Fitted(student, flat, report, None)
 

@@ -8,7 +8,7 @@ import numpy as np
 from nightgate_core.data.tensors import Array
 from nightgate_training.learning.block import Block
 from nightgate_training.learning.members import Members, SharedMembers
-from nightgate_training.planning.blend import blend
+from nightgate_training.planning.blend import Errors, blend
 from nightgate_training.preparation.spool import FOLDS
 from nightgate_training.progress import Tell, within
 
@@ -23,6 +23,14 @@ class Teacher:
     best_style: int
     rows: Array  # The training rows, fold by fold.
     unlearned_estimates: Array  # For each of them, by the members that left its fold out.
+
+    @property
+    def unlearned_loss(self) -> float:
+        """The log loss, or the squared error in the labels' variances."""
+        schema = self.block.network.features.schema
+        means = self.unlearned_estimates[:, : len(schema.output_columns)]
+        errors = Errors(self.rows, are_classes=bool(schema.classes))
+        return errors.loss(errors.of(means))
 
     def estimates(self, rows: Array) -> Array:
         parts = zip(self.shares.tolist(), self.members, strict=True)
@@ -43,7 +51,7 @@ def train_teacher(
 
     def shares_of(styles: Iterable[int], count: int) -> dict[int, float]:
         means = {s: unlearned(s, count)[:, : len(schema.output_columns)] for s in styles}
-        return blend(means, np.concatenate(folds[:count]), are_classes=bool(schema.classes))
+        return blend(means, Errors(np.concatenate(folds[:count]), are_classes=bool(schema.classes)))
 
     # Folds with the same styles train together, so that no core waits between them.
     for count in dict.fromkeys(entrants):

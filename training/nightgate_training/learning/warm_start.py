@@ -28,6 +28,8 @@ def warm_weights(
         return other_shape
     reader = tf.train.load_checkpoint(str(version / "variables" / "variables"))
     weights = {name: reader.get_tensor(name) for name in fresh if reader.has_tensor(name)}
+    # An earlier release stored no corrections for the outputs of a Keras model.
+    weights = {n: fresh[n] for n, own in network.weights.items() if not own.is_trained} | weights
     if EMBEDDINGS in weights:
         weights[EMBEDDINGS] = weights[EMBEDDINGS][_incumbent_ids(features, incumbent)]
     if WORDS in weights:

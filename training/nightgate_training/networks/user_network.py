@@ -39,7 +39,7 @@ class UserNetwork(Network):
                 self.weights[name] = Weight(
                     tuple(variable.shape), start=variable.numpy(), is_trained=name in self._trained
                 )
-        if features.quantiles:  # Calibration cannot reach into the model's own last layer.
+        if not features.schema.classes:  # Calibration cannot reach into the model's own last layer.
             self.weights[_OUTPUT_SCALE] = Weight((features.outputs,), start=1.0, is_trained=False)
             self.weights[OUTPUT_BIAS] = Weight((features.outputs,), is_trained=False)
 
@@ -63,7 +63,7 @@ class UserNetwork(Network):
         outputs = tf.cast(outputs, tf.float32)
         if outputs.shape[1] < self.features.outputs:  # One logit, for the second of two classes.
             outputs = tf.pad(outputs, [[0, 0], [1, 0]])
-        if self.features.quantiles:
+        if not self.features.schema.classes:
             outputs = outputs * weights[_OUTPUT_SCALE] + weights[OUTPUT_BIAS]
         return outputs
 

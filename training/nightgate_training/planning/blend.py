@@ -9,23 +9,31 @@ from nightgate_core.data.tensors import Array
 _ROUNDS = 8
 
 
-def blend(estimates: Mapping[int, Array], rows: Array, *, are_classes: bool) -> dict[int, float]:
+class Errors:
+    """Scores estimates for some encoded rows, in a form that can be averaged over styles."""
+
+    def __init__(self, rows: Array, *, are_classes: bool) -> None:
+        self._rows, self._are_classes = rows, are_classes
+
+    def of(self, estimates: Array) -> Array:
+        """The probability of each row's own class, or the error of each of its labels."""
+        if self._are_classes:
+            labels = self._rows[:, -2].astype(np.int64)
+            return estimates[np.arange(len(labels)), labels].astype(np.float64)
+        return estimates - self._rows[:, -1 - estimates.shape[1] : -1]
+
+    def loss(self, errors: Array) -> float:
+        each = -np.log(np.maximum(errors, 1e-7)) if self._are_classes else (errors**2).mean(axis=1)
+        return float(np.average(each, weights=self._rows[:, -1]))
+
+
+def blend(estimates: Mapping[int, Array], errors: Errors) -> dict[int, float]:
     """Each style's share of the best blend, the largest first, and then the better style first.
 
-    `estimates` are each style's for the encoded `rows`, from members that did not learn them. This
-    is Caruana's ensemble selection. It starts from one of each, so that luck cannot give one all.
+    `estimates` are each style's, from members that did not learn those rows. This is Caruana's
+    ensemble selection. It starts from one of each, so that luck cannot give one style everything.
     """
-    weights = rows[:, -1]
-    if are_classes:
-        places, labels = np.arange(len(rows)), rows[:, -2].astype(np.int64)
-        own = {style: each[places, labels].astype(np.float64) for style, each in estimates.items()}
-    else:
-        own = {style: each - rows[:, -1 - each.shape[1] : -1] for style, each in estimates.items()}
-
-    def loss(mean: Array) -> float:
-        each = -np.log(np.maximum(mean, 1e-7)) if are_classes else np.square(mean).sum(axis=1)
-        return float(weights @ each)
-
+    own, loss = {style: errors.of(each) for style, each in estimates.items()}, errors.loss
     counts, total = dict.fromkeys(own, 1), np.sum(list(own.values()), axis=0)
     for size in range(len(own) + 1, len(own) * (_ROUNDS + 1) + 1):
         losses = {style: loss((total + each) / size) for style, each in own.items()}

@@ -4,6 +4,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from nightgate_core.data.tensors import Array
+from nightgate_core.data.values import MISSING_SPELLINGS
+from nightgate_training.config.read_options import ReadOptions
 from nightgate_training.config.settings import Learning
 from nightgate_training.features.dates import MIN_SPAN_DAYS, calendar_features
 from nightgate_training.features.encoding import (
@@ -36,7 +38,7 @@ class Encoder:
         split: Split,
         labels: Labels,
         learning: Learning,
-        missing_words: tuple[str, ...],
+        reading: ReadOptions,
         incumbent: Features | None,
     ) -> None:
         """`incumbent` is given for a warm start, whose weights need its units and its inputs."""
@@ -45,7 +47,7 @@ class Encoder:
         self._id_of_code: list[Array] = []
         counts, self._mean_weight = self._count(split)
         is_auto, is_learned = learning.model == "auto", split.masks(0, sample)[0]
-        self._texts = self._learn_texts(sample[is_learned])
+        self._texts = self._learn_texts(sample[is_learned], reading.decimal)
         numbers, places = self._numbers(sample), number_places(self._schema)
         time = places[name][0] if (name := getattr(scan.roles.time, "name", "")) in places else None
         features = Features(
@@ -54,7 +56,7 @@ class Encoder:
             self._vocabularies(counts, learning.max_categories, has_prior=is_auto),
             labels.scalings,
             labels.facts.label_means if self._schema.classes else (),
-            missing_words,
+            (*MISSING_SPELLINGS, *reading.missing),
             texts=self._texts,
             time=time,
             quantiles=tuple(sorted(set(learning.quantiles))),
@@ -121,11 +123,11 @@ class Encoder:
             ids[kept] = first + 1 + np.arange(len(kept))
         return tuple(vocabularies)
 
-    def _learn_texts(self, records: Array) -> tuple[Text, ...]:
+    def _learn_texts(self, records: Array, decimal_mark: str | None) -> tuple[Text, ...]:
         texts: list[Text] = []
         for column in columns_of(self._schema, "text"):
             first_word = texts[-1].end_word if texts else 1  # Zero fills a row's spare slots.
-            texts.append(learn_text(self._scan.texts(records, column), first_word))
+            texts.append(learn_text(self._scan.texts(records, column), first_word, decimal_mark))
         return tuple(texts)
 
     def _scalings(self, numbers: Array, time: int | None) -> tuple[Scaling, ...]:

@@ -132,7 +132,9 @@ class _Search:
             elif not values.is_ordered or values.variety >= _MIN_NUMBERED_ENTITIES:
                 returning[name] = merit[0], likeness
         if groups:
-            naming = (n for n, (is_id, _) in groups.items() if is_id and n in self._inputs)
+            # A repeated text marks a group too, but its words also say something of a new one.
+            ids = {column.name for column in self._roles.inputs if column.kind == "category"}
+            naming = (name for name in groups if name in ids)
             return Entities((max(groups, key=groups.__getitem__),), tuple(naming))
         if combination := self._combination():
             return Entities(combination)

@@ -25,10 +25,10 @@ _MIN_HOLIDAY_SPAN = 730  # In days. What has come only once is not known to come
 
 def choose_lookups(features: Features, numbers: Array, labels: Array) -> list[Lookup]:
     """`numbers` and `labels` are a sample of the training rows. The lookups have no values yet."""
-    places, ranks = number_places(features.schema), _ranks(labels)
+    places, labels = number_places(features.schema), ranks(labels)
     dates = {places[column.name][0] for column in columns_of(features.schema, "date")}
     evidence = {
-        place: _jaggedness(numbers[:, place], ranks)
+        place: _jaggedness(numbers[:, place], labels)
         for place, *others in places.values()
         if place != features.time and not features.numbers[place].is_discrete
         if place in dates or not others
@@ -73,24 +73,25 @@ def _recur(values: Array) -> bool:
     return len(np.unique(values)) < _MAX_DISTINCT_SHARE * len(values)
 
 
-def _ranks(labels: Array) -> Array:
+def ranks(labels: Array) -> Array:
+    """Equal labels share theirs."""
     _, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
     return np.asarray((counts.cumsum() - counts / 2)[places])
 
 
-def _jaggedness(cells: Array, ranks: Array) -> float:
+def _jaggedness(cells: Array, labels: Array) -> float:
     """How much more the labels differ between neighbouring values than within one, in deviations.
 
     This is von Neumann's test of successive differences, on the mean label of each value.
     """
-    cells, ranks = cells[is_known := np.isfinite(cells)], ranks[is_known]
+    cells, labels = cells[is_known := np.isfinite(cells)], labels[is_known]
     if not _recur(cells):
         return 0.0
     _, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
     if len(counts) < _MIN_VALUES:
         return 0.0
-    means = np.bincount(places, ranks) / counts
-    within = np.square(ranks - means[places]).sum() / (len(ranks) - len(counts))
+    means = np.bincount(places, labels) / counts
+    within = np.square(labels - means[places]).sum() / (len(labels) - len(counts))
     between = np.mean(np.diff(means) ** 2 / (1 / counts[1:] + 1 / counts[:-1]))
     ratio = float(between / max(within, 1e-9))
     return (ratio - 1) * math.sqrt(len(counts) / 3) if ratio >= _MIN_VARIANCE_RATIO else 0.0

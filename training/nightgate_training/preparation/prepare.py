@@ -30,6 +30,7 @@ from nightgate_training.preparation import table_evidence
 from nightgate_training.preparation.backtest import choose_backtest
 from nightgate_training.preparation.categories import Codes, choose_classes
 from nightgate_training.preparation.encoder import Encoder
+from nightgate_training.preparation.folds import run_rows, suits_ensemble
 from nightgate_training.preparation.groups import Entities, find_entities
 from nightgate_training.preparation.inheritance import Incumbent, Inheritance, ValueCounts
 from nightgate_training.preparation.labels import Labels
@@ -37,7 +38,7 @@ from nightgate_training.preparation.later_rows import KeySample, records_after, 
 from nightgate_training.preparation.leaks import leak_notes
 from nightgate_training.preparation.roles import Roles, assign_roles
 from nightgate_training.preparation.scan import Scan
-from nightgate_training.preparation.split import Split, plan_evaluation, plan_split, suits_ensemble
+from nightgate_training.preparation.split import Split, plan_evaluation, plan_split
 from nightgate_training.preparation.spool import Spool
 from nightgate_training.preparation.spooling import sort_into_parts, write_spool
 from nightgate_training.preparation.stability import count_values, stable_columns_if_moved
@@ -50,7 +51,7 @@ from nightgate_training.preparation.summary import (
 from nightgate_training.preparation.text_file import TextFile
 from nightgate_training.preparation.timeline import time_range
 from nightgate_training.progress import say
-from nightgate_training.tables import MISSING_SPELLINGS, Table
+from nightgate_training.tables import Table
 
 SAMPLE_ROWS, SAMPLE_BYTES = 100_000, 64 << 20
 
@@ -188,7 +189,7 @@ class _Preparation:
         backtest = None if self._evaluation else choose_backtest(scan, sample, returning)
         has_folds = self._learning.allows_ensemble and suits_ensemble(scan, split)
         if has_folds:  # Each member stops by its own fold, so no rows are set aside for that.
-            split = dataclasses.replace(split, validation_share=0)
+            split = dataclasses.replace(split, validation_share=0, run_rows=run_rows(scan, sample))
         parts = sort_into_parts(scan, split, backtest)
         is_learned = False
         if other := self._evaluation:
@@ -205,9 +206,10 @@ class _Preparation:
 
         labels = Labels(scan, sample, incumbent.schema)
         tracking = self._tracking(labels)
-        missing_words = (*MISSING_SPELLINGS, *self._table.options.missing)
         inherited = None if self._has_new_split else incumbent.features
-        encoder = Encoder(scan, sample, split, labels, self._learning, missing_words, inherited)
+        encoder = Encoder(
+            scan, sample, split, labels, self._learning, self._table.options, inherited
+        )
         spool, backtest_spool = write_spool(
             spool_file,
             scan,

@@ -21,7 +21,7 @@ from nightgate_training.tables.arrays import to_array
 
 UNFINISHED = "younger than --label-delay"  # A reason for dropping a row.
 _CHUNK_BYTES = 16 << 20
-_TEXT_BYTES = 512
+_TEXT_COPIES = 3  # Finding the words of a text takes several times its size.
 
 
 class Scan:
@@ -37,7 +37,7 @@ class Scan:
         self, roles: Roles, codes: Mapping[str, Codes], texts: TextFile, file: IO[bytes]
     ) -> None:
         self.roles, self.codes, self._texts, self._file = roles, codes, texts, file
-        self.rows = 0
+        self.rows = self._text_bytes = 0
         self.dropped: Counter[str] = Counter()
         self._fields = {column.name: f"input {i}" for i, column in enumerate(roles.inputs)}
         self._fields |= {name: f"identifier {i}" for i, name in enumerate(roles.identifiers)}
@@ -61,11 +61,12 @@ class Scan:
 
     @property
     def row_bytes(self) -> int:
-        """About what a row takes in memory, with its text."""
-        return self.record.itemsize + _TEXT_BYTES * len(self._spans)
+        """About what a row takes in memory, once it has been read."""
+        return self.record.itemsize + _TEXT_COPIES * self._text_bytes // max(self.rows, 1)
 
     def read(self, table: Table, span: TimeRange) -> None:
         self._file.seek(0)
+        self._file.truncate()  # An earlier reading may have had longer records.
         for frame in table.batches(self.roles.columns):
             if len(frame := self._usable(frame, span)):
                 self._file.write(self._records(frame).view(np.uint8).data)
@@ -169,6 +170,7 @@ class Scan:
             records[self._fields[column.name]] = cells
         for name, field in self._spans.items():
             records[field] = self._texts.append(frame[name])
+            self._text_bytes += int(np.diff(records[field]).sum())
         names = tuple(hashes)
         records["key"] = records["row"] = _combined([hashes[name] for name in names])
         for name in roles.identifiers:

@@ -16,7 +16,6 @@ from nightgate_training.preparation.spool import FOLDS
 HELD_OUT_SHARE = 0.1  # The gate takes this share, and stopping as much again.
 MAX_HELD_OUT_ROWS = 50_000  # More would change no verdict, and they are kept in memory.
 MAX_HELD_OUT_CELLS = 10_000_000
-MAX_ENSEMBLE_ROWS, _MAX_ENSEMBLE_BYTES, _MIN_FOLD_ROWS = 200_000, 64 << 20, 10
 MIN_SEPARATE_ROWS = 200  # With fewer, the gate's rows also serve for stopping.
 MIN_SEPARATE_EVALUATION_ROWS = 10_000
 _MIN_REPEATS = 4  # Two or three equal rows are more likely to be a mistake than a common case.
@@ -33,6 +32,7 @@ class Split:
     validation_share: float = 0.0  # Zero if the gate's rows serve for stopping too.
     common_keys: Array = field(default_factory=lambda: np.empty(0))
     trains: bool = True
+    run_rows: int = 0  # If set, runs of this many neighbouring rows share a fold.
 
     def masks(self, start: int, records: Array) -> Masks:
         draws = self._draws(start, records)
@@ -41,7 +41,9 @@ class Split:
         return ~(gate | validation) & self.trains, validation, gate
 
     def folds(self, start: int, records: Array) -> Array:
-        """For cross-validation. They follow from the key too, so a group is in one fold."""
+        """For cross-validation. They usually follow from the key too, so a group is in one fold."""
+        if self.run_rows:
+            return np.arange(start, start + len(records)) // self.run_rows % FOLDS
         return (self._draws(start, records) * 2**32).astype(np.int64) % FOLDS
 
     def _draws(self, start: int, records: Array) -> Array:
@@ -70,20 +72,6 @@ def plan_split(scan: Scan, sample: Array, incumbent_share: float) -> Split:
     return Split(gate_share, validation_share and max(validation_share, 1 - float(draws.max())))
 
 
-def suits_ensemble(scan: Scan, split: Split) -> bool:
-    """Whether the table fits in memory, and every fold has enough of its rows.
-
-    A larger table has so many rows to learn from that a second network adds little.
-    """
-    if scan.rows > MAX_ENSEMBLE_ROWS or scan.rows * scan.row_bytes > _MAX_ENSEMBLE_BYTES:
-        return False
-    sizes = sum(
-        np.bincount(split.folds(start, records)[split.masks(start, records)[0]], minlength=FOLDS)
-        for start, records in scan.chunks()
-    )
-    return bool(np.min(sizes) >= _MIN_FOLD_ROWS)
-
-
 def plan_evaluation(scan: Scan) -> Split:
     """Shares the rows of `--eval-data` between the gate and stopping."""
     limit, common = max_held_out_rows(scan), _common_keys(scan.sample(MAX_HELD_OUT_ROWS))
@@ -94,9 +82,15 @@ def plan_evaluation(scan: Scan) -> Split:
 
 
 def max_held_out_rows(scan: Scan) -> int:
+    return min(MAX_HELD_OUT_ROWS, MAX_HELD_OUT_CELLS // row_cells(scan))
+
+
+def row_cells(scan: Scan) -> int:
+    """About how many numbers a row and a model's outputs for it take."""
     label = scan.roles.labels[0].name
-    outputs = len(scan.codes[label].names) if scan.roles.is_classification else 1
-    return min(MAX_HELD_OUT_ROWS, MAX_HELD_OUT_CELLS // (scan.row_bytes // 4 + outputs))
+    return scan.row_bytes // 4 + (
+        len(scan.codes[label].names) if scan.roles.is_classification else 1
+    )
 
 
 def _common_keys(sample: Array) -> Array:

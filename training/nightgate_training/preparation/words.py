@@ -6,21 +6,27 @@ import polars as pl
 from nightgate_core.data import text as patterns
 from nightgate_core.data.tensors import Array
 from nightgate_training.features.encoding import Text
+from nightgate_training.tables.cells import decimal_votes
 
 MAX_WORDS = 10_000  # Every training step updates each word's embedding.
 MAX_SLOTS = 128
-_MIN_WORD_ROWS = 3  # A rarer word teaches nothing, and may name someone.
+# A word must be in this many different texts, or rows. A rarer one may name someone.
+_MIN_WORD_TEXTS, _MIN_WORD_ROWS = 3, 20
 _WHOLE_SHARE = 0.99  # The slots hold every known word of this share of the rows.
 _MAX_UNIT_CHARACTERS = 12
 
 
-def learn_text(cells: pl.Series, first_word: int) -> Text:
-    """`cells` are a sample of the training rows, with "" for missing."""
+def learn_text(cells: pl.Series, first_word: int, decimal_mark: str | None = None) -> Text:
+    """`cells` are a sample of the training rows, with "" for missing. The mark is the user's."""
     mark = _decimal_mark(cells.filter(cells != ""))
+    mark = mark and (decimal_mark or mark)
     words = _words(cells, has_amount=mark is not None)
-    counts = words.list.unique().explode().drop_nulls().alias("word").value_counts()
-    counts = counts.filter(pl.col("count") >= _MIN_WORD_ROWS)
-    known = counts.sort("count", "word", descending=[True, False])["word"].head(MAX_WORDS)
+    uses = pl.DataFrame({"word": words.list.unique(), "is_new": cells.is_first_distinct()})
+    counts = uses.explode("word").drop_nulls().group_by("word").agg(pl.len(), pl.sum("is_new"))
+    counts = counts.filter(
+        (pl.col("is_new") >= _MIN_WORD_TEXTS) | (pl.col("len") >= _MIN_WORD_ROWS)
+    )
+    known = counts.sort("len", "word", descending=[True, False])["word"].head(MAX_WORDS)
     lengths = words.list.eval(pl.element().is_in(known.implode())).list.sum().to_numpy()
     slots = np.quantile(lengths[lengths > 0], _WHOLE_SHARE) if lengths.any() else 1
     return Text(first_word, tuple(known), min(int(np.ceil(slots)), MAX_SLOTS), mark)
@@ -59,11 +65,9 @@ def _words(cells: pl.Series, *, has_amount: bool) -> pl.Series:
 def _decimal_mark(cells: pl.Series) -> str | None:
     """None unless most of the cells are one amount and at most a unit."""
     digits = _amount_digits(cells)
-    rest = cells.str.replace(r"[0-9][0-9.,]*", "")
+    rest = cells.str.replace(r"[0-9](?:[0-9.,']|\s[0-9])*", "")
     is_amount = (digits != "") & ~rest.str.contains(r"[0-9].|^\[|[|;]")
     is_amount &= rest.str.len_chars() <= _MAX_UNIT_CHARACTERS + 1
     if is_amount.sum() * 2 <= len(cells):
         return None
-    # Three digits may be a group of thousands, so only other counts show the mark.
-    points, commas = (digits.str.contains(rf"[{m}](\d\d?|\d{{4,}})$").sum() for m in ".,")
-    return "," if commas > points else "."
+    return "," if decimal_votes(digits) < 0 else "."

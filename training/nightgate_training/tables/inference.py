@@ -81,7 +81,7 @@ def guess(
     head = _dated(values).head(_DATE_SAMPLE_ROWS)
     if max(dates.as_dates(head, order).count() for order in ("dmy", "mdy")) * 2 > len(head):
         return Guess(Column(name, "date"), _date_note(name, head))
-    if not is_label and free_text.is_text(values):
+    if not is_label and free_text.is_text(name, values):
         return Guess(Column(name, "text"))
     return _category(name, text)
 
