@@ -1,134 +1,125 @@
-"""Scores `nightgate train` with no settings beside boosted trees and a linear model.
+"""Scores `nightgate train` with no settings beside CatBoost with none, on public tables.
 
-    python -m benchmarks.quality FOLDER [--tables adult,bike] [--seeds N] [--clusters]
+    python -m benchmarks.quality FOLDER [--tables spam,bike] [--seeds N] [--clusters | --intervals]
 
-FOLDER has a directory for each table, holding `*train.csv` and `*test.csv`, gzipped or not.
+FOLDER keeps the tables' files. The error is the log loss or the RMSE on the test file.
 """
 
 import argparse
+import statistics
 import tempfile
-from collections.abc import Callable
+import time
 from pathlib import Path
 
 import numpy as np
-import polars as pl
-from sklearn import ensemble, linear_model, metrics
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+import pandas as pd
 
+from benchmarks.public_tables import TABLES
 from benchmarks.timing import NIGHTGATE, measure
 
-TABLES = {
-    "boston": ("MEDV", "RMSE"),
-    "adult": ("income", "AUC"),
-    "california": ("median_house_value", "RMSE"),
-    "letter": ("letter", "accuracy"),
-    "penguins": ("species", "accuracy"),
-    "electricity": ("class", "AUC"),
-    "bike": ("cnt", "RMSE"),
-}
-METRICS: dict[str, Callable] = {
-    "RMSE": metrics.root_mean_squared_error,
-    "AUC": metrics.roc_auc_score,
-    "accuracy": metrics.accuracy_score,
-}
 CLUSTERS = {
     "1 worker": (),
     "3 by all-reduce": ("--workers=3",),
     "2 and a parameter server": ("--workers=2", "--strategy=ps"),
 }
-TREE_SEEDS, RESAMPLES = 3, 200
 
 
-class Table:
-    def __init__(self, folder, name):
-        self.label, self.metric = TABLES[name]
-        self.files = [next((folder / name).glob(f"*{part}.csv*")) for part in ("train", "test")]
-        options = {"null_values": ["NA", "?"], "infer_schema_length": None}
-        self.train, self.test = (pl.read_csv(file, **options) for file in self.files)
-        self.truth = self.test[self.label].to_numpy()
-        inputs = self.train.drop(self.label).schema
-        self.texts = [name for name, kind in inputs.items() if kind == pl.String]
-        self.numbers = [name for name in inputs if name not in self.texts]
+class Trial:
+    """One table's files, and the error of predictions for its test rows."""
 
-    def score(self, predictions, rows=slice(None)):
-        return METRICS[self.metric](self.truth[rows], predictions[rows])
+    def __init__(self, table, files):
+        self.table, self.files = table, files
+        kinds = {table.label: str if table.has_classes else float}
+        self.train, self.test = (pd.read_csv(file, dtype=kinds) for file in files)
+        self.truth = self.test[table.label]
 
-    def noise(self, predictions):
-        """The bootstrap standard error of a score over the test rows."""
-        draws = np.random.default_rng(0).integers(
-            len(self.truth), size=(RESAMPLES, len(self.truth))
+    def error(self, scores):
+        """`scores` has the columns that `nightgate predict` writes."""
+        if not self.table.has_classes:
+            return float(np.sqrt(np.square(scores["prediction"] - self.truth).mean()))
+        chances = sum(
+            scores.get(f"probability_{name}", 0) * (self.truth == name) for name in set(self.truth)
         )
-        return np.std([self.score(predictions, rows) for rows in draws])
+        return float(-np.log(chances.clip(1e-7)).mean())
 
-    def fitted_predictions(self, text_steps, number_steps, model):
-        columns = make_column_transformer((text_steps, self.texts), (number_steps, self.numbers))
-        train, test = (
-            frame.drop(self.label).with_columns(pl.col(pl.String).fill_null("?"))
-            for frame in (self.train, self.test)
+    def nightgate(self, *flags, data=None):
+        """The scores, and the seconds that training took."""
+        table = self.table
+        flags += ("--task", "classification" if table.has_classes else "regression")
+        flags += ("--time-column", table.time) if table.time else ()
+        with tempfile.TemporaryDirectory() as scratch:
+            base, output = Path(scratch, "model"), Path(scratch, "scores.csv")
+            words = (data or self.files[0], "--label", table.label, "--export", base, *flags)
+            seconds = measure(NIGHTGATE, "train", *words).seconds
+            measure(NIGHTGATE, "predict", base, self.files[1], "--output", output)
+            return pd.read_csv(output), seconds
+
+    def catboost(self):
+        import catboost
+
+        table, rows = self.table, len(self.train)
+        inputs = pd.concat([self.train, self.test], ignore_index=True).drop(columns=table.label)
+        for name in table.dates:
+            dates = pd.to_datetime(inputs.pop(name), utc=True).dt
+            parts = ("year", "day_of_year", "day_of_week", "hour")
+            inputs = inputs.assign(**{f"{name}_{part}": getattr(dates, part) for part in parts})
+        strings = inputs.select_dtypes(exclude=["number", "bool"]).columns
+        inputs[strings] = inputs[strings].fillna("").astype(str)
+        kind = catboost.CatBoostClassifier if table.has_classes else catboost.CatBoostRegressor
+        model, started = kind(verbose=False, allow_writing_files=False), time.monotonic()
+        model.fit(
+            inputs[:rows],
+            self.train[table.label],
+            cat_features=[name for name in strings if name not in table.texts],
+            text_features=list(table.texts) or None,
         )
-        pipeline = make_pipeline(columns, model).fit(train, self.train[self.label].to_numpy())
-        if self.metric == "AUC":
-            return pipeline.predict_proba(test)[:, 1]
-        return pipeline.predict(test)
+        seconds = time.monotonic() - started
+        if not table.has_classes:
+            return pd.DataFrame({"prediction": model.predict(inputs[rows:])}), seconds
+        names = [f"probability_{name}" for name in model.classes_]
+        return pd.DataFrame(model.predict_proba(inputs[rows:]), columns=names), seconds
 
 
-def trees(table, seed):
-    kind = ensemble.HistGradientBoostingClassifier
-    if table.metric == "RMSE":
-        kind = ensemble.HistGradientBoostingRegressor
-    model = kind(categorical_features=list(range(len(table.texts))) or None, random_state=seed)
-    codes = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
-    return table.fitted_predictions(codes, "passthrough", model)
-
-
-def linear(table):
-    is_regression = table.metric == "RMSE"
-    return table.fitted_predictions(
-        OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-        make_pipeline(SimpleImputer(strategy="median"), StandardScaler()),
-        linear_model.Ridge() if is_regression else linear_model.LogisticRegression(max_iter=1000),
-    )
-
-
-def auto(table, data, *flags):
-    """The predictions, and what training cost."""
-    with tempfile.TemporaryDirectory() as scratch:
-        base, output = Path(scratch, "model"), Path(scratch, "scores.csv")
-        cost = measure(NIGHTGATE, "train", data, "--label", table.label, "--export", base, *flags)
-        measure(NIGHTGATE, "predict", base, table.files[1], "--output", output)
-        scores = pl.read_csv(output)
-    return scores.to_series(-1 if table.metric == "AUC" else 0).to_numpy(), cost
-
-
-def standing(table, ours, theirs, noise):
-    lead = (theirs - ours if table.metric == "RMSE" else ours - theirs) / noise
-    return "better" if lead > 1 else "behind" if lead < -1 else "level"
-
-
-def compare_with_peers(name, table, seeds):
-    by_trees = [trees(table, seed) for seed in range(TREE_SEEDS)]
-    peers = np.mean(list(map(table.score, by_trees))), table.score(linear(table))
-    runs = [auto(table, table.files[0], f"--seed={seed}") for seed in range(seeds)]
-    scores, noise = [table.score(run[0]) for run in runs], table.noise(by_trees[0])
-    ours, slowest = np.mean(scores), max(run[1] for run in runs)
-    spread = f" ({min(scores):.5g} to {max(scores):.5g})" if len(scores) > 1 else ""
-    cells = [name, table.metric, f"{ours:.5g}{spread}", *(f"{peer:.5g}" for peer in peers)]
-    cells += [f"{noise:.3g}", *(standing(table, ours, peer, noise) for peer in peers)]
-    cells.append(f"{slowest.seconds:.0f} ({slowest.cpu_seconds:.0f} CPU)")
+def print_row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def compare_clusters(name, table):
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        table.train.sort(table.label, maintain_order=True).write_csv(file.name)
-        for title, flags in CLUSTERS.items():
-            predictions, _ = auto(table, file.name, *flags)
-            mean = "" if table.metric == "accuracy" else f"{predictions.mean():.4g}"
-            score = f"{table.metric} {table.score(predictions):.5g}"
-            print(f"| {name} | {title} | {score} | {mean} |", flush=True)
+def print_heads(*heads):
+    print_row("Table", *heads)
+    print("|---" * (len(heads) + 1) + "|")
+
+
+def beside_catboost(trials, seeds):
+    print_heads("Rows", "`auto`", "CatBoost", "Ratio, and its range", "Seconds", "CatBoost's")
+    every = []
+    for name, trial in trials.items():
+        runs = [trial.nightgate(f"--seed={seed}") for seed in range(seeds)]
+        errors, (scores, seconds) = [trial.error(run[0]) for run in runs], trial.catboost()
+        ours, theirs = statistics.mean(errors), trial.error(scores)
+        every.append(ours / theirs)
+        ratio = f"{every[-1]:.3f} ({min(errors) / theirs:.3f} to {max(errors) / theirs:.3f})"
+        times = f"{max(run[1] for run in runs):.0f}", f"{seconds:.0f}"
+        print_row(name, f"{len(trial.train):,}", f"{ours:.5g}", f"{theirs:.5g}", ratio, *times)
+    print(f"\nThe geometric mean of the ratios is {statistics.geometric_mean(every):.3f}.")
+
+
+def on_clusters(trials, _):
+    """The training file is first sorted by its label."""
+    print_heads(*CLUSTERS)
+    for name, trial in trials.items():
+        with tempfile.NamedTemporaryFile(suffix=".csv") as file:
+            trial.train.sort_values(trial.table.label, kind="stable").to_csv(file.name, index=False)
+            runs = [trial.nightgate(*flags, data=file.name) for flags in CLUSTERS.values()]
+        print_row(name, *(f"{trial.error(s):.5g}, in {seconds:.0f} s" for s, seconds in runs))
+
+
+def intervals(trials, _):
+    print_heads("Test rows", "Within the 80% interval", "Error of the mean")
+    for name, trial in trials.items():
+        if not trial.table.has_classes:
+            scores = trial.nightgate("--quantiles=0.1,0.9")[0]
+            share = trial.truth.between(scores["quantile_0.1"], scores["quantile_0.9"]).mean()
+            print_row(name, f"{len(scores):,}", f"{share:.1%}", f"{trial.error(scores):.5g}")
 
 
 def main():
@@ -136,18 +127,16 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tables", default=",".join(TABLES))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--clusters", action="store_true", help="compare these, on sorted rows")
+    parser.set_defaults(part=beside_catboost)
+    parser.add_argument("--clusters", dest="part", action="store_const", const=on_clusters)
+    parser.add_argument("--intervals", dest="part", action="store_const", const=intervals)
     arguments = parser.parse_args()
-    heads = "| Table | Metric | `auto` | Trees | Linear | Noise | To trees | To linear | Seconds |"
-    if arguments.clusters:
-        heads = "| Table | Cluster | Score | Mean prediction |"
-    print(f"{heads}\n{'|---' * (heads.count('|') - 1)}|")
-    for name in arguments.tables.split(","):
-        table = Table(arguments.folder, name)
-        if arguments.clusters:
-            compare_clusters(name, table)
-        else:
-            compare_with_peers(name, table, arguments.seeds)
+    trials = {
+        name: Trial(TABLES[name], files)
+        for name in arguments.tables.split(",")
+        if (files := TABLES[name].files(arguments.folder / name))
+    }
+    arguments.part(trials, arguments.seeds)
 
 
 if __name__ == "__main__":
