@@ -39,6 +39,7 @@ UNIX_UNITS_A_SECOND = (1.0, 1e3, 1e6, 1e9)
 UNIX_ROUNDING_SECONDS = 1e-5  # A float's rounding must not turn midnight into the day before.
 
 MAX_EXACT_FLOAT = 2**53  # From here on, a float64 cannot tell neighbouring ids apart.
+MAX_EXACT_FLOAT32 = 2**24
 LOST_DIGITS_ADVICE = "an id that lost digits when it became a float. Keep ids as integers or text."
 UNKNOWN = -1  # The place of a category that is not in a vocabulary.
 

@@ -8,11 +8,10 @@ from typing import Any
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.spelling import plain_spelling
 from nightgate_core.data.tensors import Tensors, as_text, strings
-from nightgate_core.data.values import LOST_DIGITS_ADVICE, MAX_EXACT_FLOAT
+from nightgate_core.data.values import LOST_DIGITS_ADVICE, MAX_EXACT_FLOAT, MAX_EXACT_FLOAT32
 from nightgate_core.errors import invalid
 
 _NOT_NUMBERS = {str: "a string", list: "a list", dict: "an object"}
-_MAX_EXACT_FLOAT32 = 2**24
 
 
 class TableValues:
@@ -61,7 +60,7 @@ class TableValues:
         """Call this before `read` for values that came as float32, which rounds far sooner."""
         if self.kinds[column] == "category":
             for value in values:
-                if abs(value) >= _MAX_EXACT_FLOAT32:
+                if abs(value) >= MAX_EXACT_FLOAT32:
                     raise invalid(f"Input {column!r} holds {value!r}, {LOST_DIGITS_ADVICE}")
 
     def respelled(self, inputs: Tensors) -> Tensors:

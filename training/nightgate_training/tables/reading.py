@@ -15,7 +15,6 @@ from nightgate_training.tables.advice import explain_unreadable
 from nightgate_training.tables.source import PLACE, Source, shown
 
 _VOTING_ROWS = 2000  # The first rows of a file, which are searched for its decimal mark.
-_MAX_EXACT_FLOAT32 = 2**24
 _GROUPED_WITH_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$"
 
 
@@ -177,7 +176,7 @@ class FileReader:
         return with_point.fill_null(with_comma)
 
     def _dates(self, raw: pl.Series, places: pl.Series, zone: str | None) -> Typed:
-        if raw.dtype == pl.Float32 and (is_rounded := raw.abs() >= _MAX_EXACT_FLOAT32).any():
+        if raw.dtype == pl.Float32 and (is_rounded := raw.abs() >= meaning.MAX_EXACT_FLOAT32).any():
             raise InputError(
                 f"{self._at(places.filter(is_rounded)[0], raw.name)}: this date lost digits when "
                 "it became a float32. Store it as text, or as an integer with `convert --int64`."
