@@ -11,14 +11,14 @@ demo: $(READY)
 	$(BIN)/nightgate demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The server uses a private layer of grpcio, so this also tries the series beyond our bound.
 test-newest:
 	rm -rf .venv-newest
 	$(MAKE) VENV=.venv-newest PINS= .venv-newest/.installed
 	.venv-newest/bin/pip install --quiet --upgrade grpcio grpcio-health-checking grpcio-reflection
-	.venv-newest/bin/pytest --numprocesses 2 --dist loadfile
+	.venv-newest/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check
