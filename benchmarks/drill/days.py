@@ -64,7 +64,8 @@ def traffic_of(day, random):
 def _retrain(table, label, day, base):
     night = base.parent.with_name("night.csv")
     table.filter(pl.col("day") < day).drop("day").write_csv(night)
-    nightgate("train", night, "--label", label, "--export", base, expect=None, timeout=600)
+    flags = ("--label", label, "--export", base, "--no-ensemble")
+    nightgate("train", night, *flags, expect=None, timeout=600)
 
 
 def _settled_version(server, base):

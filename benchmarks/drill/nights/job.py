@@ -103,6 +103,7 @@ class Model:
             "data": [str(data)],
             "label": [self._label],
             "export": str(self._folder / "model"),
+            "no_ensemble": True,  # There are hundreds of nights.
         }
         with (
             mock.patch.object(run, "TaskSupervisor", _InProcess),
