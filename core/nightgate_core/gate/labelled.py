@@ -27,6 +27,7 @@ MIN_ROWS_OF_OTHER_CLASSES = 3
 # little by luck, but not this much.
 MIN_SKILL = 0.002
 _CLEAR_DEVIATIONS = 4  # Chance goes this far once in 30,000 nights.
+_LIKELY_DEVIATIONS = 3  # And this far once in 700.
 
 
 @dataclass(frozen=True)
@@ -269,6 +270,8 @@ def _judge_skill(truth: Labelled, predictions: Array) -> Finding:
     limit = constant - max(0 if is_related else 2 * noise, MIN_SKILL * constant)
     # A few days of rows can hide a real lead in their noise, so there it is enough to have one.
     has_lead = truth.in_time_order and loss < constant * (1 - 10 * MIN_SKILL)
+    # So can a few hundred rows, if the inputs say little. That leaves a doubt, and shows no fault.
+    has_lead |= beyond_chance > _LIKELY_DEVIATIONS and loss < constant * (1 - MIN_SKILL)
     if (truth.is_small or is_related or has_lead) and limit <= loss <= constant + 3 * noise:
         return _too_few("skill", truth.independent_rows)
     return finding(
