@@ -1,6 +1,7 @@
 """A log that nobody reads, a stop with streams open, and secrets that change under a server."""
 
 import fcntl
+import json
 import os
 import queue
 import shutil
@@ -32,7 +33,7 @@ for number in range(50_000):
     logs.info("x" * 100)
 print("done", flush=True)
 sys.stdin.readline()
-logs.flush()
+logs.flush(60)
 logs.info("last")
 """
 
@@ -41,8 +42,11 @@ def test_lines_that_are_not_read_are_dropped_and_counted():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", _CHATTER], text=True, **pipes) as process:
         assert process.stdout.readline() == "done\n"
-        *lines, notice, last = process.communicate("\n", 60)[1].splitlines()
-    assert f"Dropped {50_000 - len(lines)} lines" in notice and "last" in last
+        *lines, last = map(json.loads, process.communicate("\n", 60)[1].splitlines())
+    # The queue may fill before the pipe does, and each spell of losses has its own notice.
+    dropped = [int(line["message"].split()[1]) for line in lines if "event" in line]
+    assert dropped and sum(dropped) + len(lines) - len(dropped) == 50_000
+    assert last["message"] == "last"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the size of a pipe")

@@ -72,8 +72,8 @@ class _Stderr(logging.Handler):
             self._thread = threading.Thread(target=self._write_all, daemon=True)
             self._thread.start()
 
-    def flush(self) -> None:
-        deadline = time.monotonic() + _FLUSH_SECONDS
+    def flush(self, seconds: float = _FLUSH_SECONDS) -> None:
+        deadline = time.monotonic() + seconds
         while self._written_bytes < self._queued_bytes and time.monotonic() < deadline:
             time.sleep(0.002)
 
