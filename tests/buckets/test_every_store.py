@@ -35,7 +35,7 @@ from nightgate_core.versions.locations import open_store
 def stuck(*_):
     print("stuck", flush=True), input()
 upload = BucketPath.upload
-BucketPath.upload = lambda self, *rest: (stuck if self.suffix == ".pb" else upload)(self, *rest)
+BucketPath.upload = lambda self, *a, **k: stuck() if self.suffix == ".pb" else upload(self, *a, **k)
 store = open_store(sys.argv[1])
 with store.lease(), store.reserve() as attempt:
     shutil.copytree(sys.argv[2], attempt.export)

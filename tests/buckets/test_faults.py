@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from urllib.parse import unquote
 
 import pytest
 
@@ -17,10 +18,11 @@ from nightgate_core.versions.manifest import content_digest
 from nightgate_core.versions.retention import remove_old_versions
 from tests.buckets.exports import EXPORT, names_under, note_of, publish
 from tests.support.buckets import BUCKETS, put_folder
+from tests.support.command import eventually
 
 
 def is_put(request, name):
-    return request.command == "PUT" and name in request.path
+    return request.command == "PUT" and name in unquote(request.path)
 
 
 def downloads(relay, name):
@@ -38,10 +40,11 @@ def foreign(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["gs"])  # The signature of a request to S3 covers its condition.
-@pytest.mark.parametrize("condition", ["If-None-Match", "If-Match"])
-def test_a_store_that_ignores_a_condition_is_refused_for_publishing(base, relay, condition):
-    relay.before = lambda request: request.headers.__delitem__(condition)
-    with pytest.raises(InputError, match="ignores conditional writes"), open_store(base).lease():
+@pytest.mark.parametrize("header", ["If-None-Match", "If-Match", "x-amz-meta-nightgate"])
+def test_a_store_that_ignores_a_condition_or_a_tag_is_refused_for_publishing(base, relay, header):
+    relay.before = lambda request: request.headers.__delitem__(header)
+    fault = "metadata" if "meta" in header else "ignores conditional writes"
+    with pytest.raises(InputError, match=fault), open_store(base).lease():
         pass
     assert names_under(base) == []
 
@@ -126,20 +129,75 @@ def test_a_trainer_that_has_lost_its_lease_changes_nothing(s3):
     assert names_under(lease.parent) == ["lease"]
 
 
-def test_clearing_up_spares_what_another_trainer_has_put_under_that_number_since(s3, monkeypatch):
-    for module in (leases, bucket_uploads):
-        monkeypatch.setattr(module, "EXPIRY_SECONDS", 0.5)
-    (s3 / ".nightgate-incomplete-1").write_bytes(b"{}")
-    time.sleep(2)
-    put_folder(EXPORT, s3 / "1")
+def contents(folder):
+    return {name: (folder / name).read_bytes() for name in names_under(folder)}
+
+
+@pytest.mark.parametrize("kind", list(BUCKETS))
+@pytest.mark.parametrize("moment", ["incomplete-1", "/1/saved_model.pb", "/verified/1.json"])
+def test_what_another_tool_uploads_under_the_same_number_stays(base, relay, foreign, moment):
+    """It comes before the first of our files, before the last, or as `001` after them all."""
+    theirs = base / ("001" if "verified" in moment else "1")
+    (foreign / "saved_model.pb").write_bytes(b"theirs")
+
+    def before(request):
+        if is_put(request, moment):
+            relay.reset()
+            put_folder(foreign, theirs)
+
+    relay.before = before
+    assert publish(base, "ours") == 2 and note_of(base, 2) == "ours"
+    assert open_store(base).scan().versions == (2, 1) and open_store(base).place(1) == theirs
+    assert contents(theirs) == contents(foreign)
+
+
+@pytest.mark.parametrize("kind", list(BUCKETS))
+def test_a_large_file_is_tagged_and_replaces_none(base, tmp_path):
+    (source := tmp_path / "large").write_bytes(bytes(6 << 20))
+    (base / "ours").upload(source, tag="tag")
+    (base / "theirs").write_bytes(b"theirs")
+    with pytest.raises(FileExistsError):
+        (base / "theirs").upload(source, tag="tag")
+    assert [(base / name).tag() for name in ("ours", "theirs", "absent")] == ["tag", None, None]
+    assert (base / "theirs").read_bytes() == b"theirs"
+
+
+def test_clearing_up_after_an_upload_deletes_only_its_own_files(s3, relay, foreign, monkeypatch):
+    def before(request):
+        if is_put(request, "/1/saved_model.pb"):
+            relay.before = lambda _: 403
+
+    relay.before = before
+    with pytest.raises(NightgateError, match="denied"):
+        publish(s3)
+    relay.reset()
+    assert "assets.extra/nightgate.json" in names_under(s3 / "1")
+    put_folder(foreign, s3 / "1")
     assert open_store(s3).scan().versions == ()
+    monkeypatch.setattr(leases, "EXPIRY_SECONDS", -60)
     assert publish(s3) == 2 and open_store(s3).scan().versions == (2, 1)
+    assert contents(s3 / "1") == contents(foreign)
+
+
+def test_a_deletion_that_was_cut_short_is_finished_but_for_later_files(s3, monkeypatch):
+    put_folder(EXPORT, s3 / "1")
+    (marker := s3 / ".nightgate-deleting-1").write_bytes(b"{}")
+
+    def is_later():
+        (s3 / "1/later").write_bytes(b"later")
+        return (s3 / "1/later").entry().modified > marker.entry().modified + 1
+
+    eventually(is_later)  # A store may give times in whole seconds.
+    monkeypatch.setattr(leases, "EXPIRY_SECONDS", -60)
+    assert open_store(s3).scan().versions == ()
+    assert publish(s3) == 2 and names_under(s3 / "1") == ["later"]
 
 
 def test_clearing_up_spares_a_version_that_was_finished_after_the_listing(s3):
     publish(s3)
     (s3 / ".nightgate-incomplete-1").write_bytes(b"")  # It is released, and its deletion failed.
-    bucket_uploads.Uploads(s3, None).remove_abandoned({1: [s3 / "1"]}, lambda: time.time() + 60)
+    uploads, marker = bucket_uploads.Uploads(s3, None), bucket_uploads.Marker(1)
+    uploads.remove_abandoned(marker, [s3 / "1"], lambda: time.time() + 60)
     assert open_store(s3).scan().versions == (1,)
 
 

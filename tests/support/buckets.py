@@ -149,8 +149,8 @@ class Relay(ThreadingHTTPServer):
     answer with. If `after` returns a status, that replaces the store's answer. `rewrite` may
     change the body of an answer.
 
-    No emulator of Google's XML API is packaged. That API is S3's but for its conditional writes,
-    which the relay for `gs` translates for SeaweedFS.
+    No emulator of Google's XML API is packaged. That API is S3's but for its conditional writes
+    and metadata, which the relay for `gs` translates for SeaweedFS.
     """
 
     request_queue_size = 128
@@ -180,6 +180,8 @@ class _Handler(BaseHTTPRequestHandler):
         relay.requests.append(f"{self.command} {self.path}")
         if relay.scheme == "gs":
             del self.headers["Authorization"]
+            if tag := self.headers["x-goog-meta-nightgate"]:
+                self.headers["x-amz-meta-nightgate"] = tag
         if generation := self.headers.get("x-goog-if-generation-match"):
             name = "If-None-Match" if generation == "0" else "If-Match"
             self.headers[name] = "*" if generation == "0" else f'"{generation}"'
@@ -193,6 +195,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(status, {"Content-Length": "0"}, b"")
         if relay.scheme == "gs" and (etag := answer.headers["ETag"]):
             headers["x-goog-generation"] = etag.strip('"')
+        if relay.scheme == "gs" and (tag := answer.headers["x-amz-meta-nightgate"]):
+            headers["x-goog-meta-nightgate"] = tag
         headers.pop("Transfer-Encoding", None)
         if self.command != "HEAD":
             headers["Content-Length"] = str(len(content))

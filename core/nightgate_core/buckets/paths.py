@@ -1,10 +1,12 @@
 """Names an object or a folder in a bucket, and tells such a name from a local path."""
 
 import contextlib
+import errno
 import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple
@@ -49,6 +51,8 @@ class Listing(NamedTuple):
     folders: list[str]
     files: dict[str, Entry]
 
+
+_TAG = "nightgate"  # The name of the metadata that holds an object's tag.
 
 Revision = dict[str, Any]  # Names one state of an object, for a write that depends on it.
 
@@ -146,6 +150,13 @@ class BucketPath:
             return _entry(client.head(self.key)) if self.key else None
         return None
 
+    def tag(self) -> str | None:
+        """The tag that the object was written with. None if it has none, or is missing."""
+        with contextlib.suppress(FileNotFoundError), self._reading() as client:
+            found = client.get(self.key, options={"head": True}).attributes
+            return {name.lower(): value for name, value in found.items()}.get(_TAG)
+        return None
+
     def read(self) -> tuple[bytes, Entry, Revision]:
         with self._reading() as client:
             answer = client.get(self.key)
@@ -167,29 +178,45 @@ class BucketPath:
             yield from client.get(self.key, options=options).stream(256 << 10)
 
     def write_bytes(
-        self, content: bytes, *, only_if: Revision | Literal["absent"] | None = None
+        self, content: bytes, *, only_if: Revision | Literal["absent"] | None = None, tag: str = ""
     ) -> Revision:
         """Appears whole or not at all. Raises `FileExistsError` if `only_if` does not hold."""
         mode: Any = "create" if only_if == "absent" else only_if
         with self._request() as client:
-            return _revision(client.put(self.key, content, mode=mode, use_multipart=False))
+            options = {"mode": mode, "attributes": {_TAG: tag} if tag else None}
+            return _revision(client.put(self.key, content, use_multipart=False, **options))
 
-    def upload(self, source: Path, on_progress: Callable[[], None] = lambda: None) -> None:
-        """Copies a local file here. It appears whole or not at all."""
+    def upload(
+        self, source: Path, on_progress: Callable[[], None] = lambda: None, *, tag: str = ""
+    ) -> None:
+        """Copies a local file here. It appears whole or not at all.
+
+        With a `tag`, it raises `FileExistsError` sooner than replace an object.
+        """
 
         def parts(file: IO[bytes], size: int) -> Iterator[bytes]:
             while part := file.read(size):
                 on_progress()
                 yield part
+            # obstore puts no condition on an upload in parts, so this looks as late as it can.
+            # It allows no request on the thread that is feeding it.
+            with ThreadPoolExecutor(1) as thread:
+                if tag and thread.submit(self.entry).result():
+                    raise FileExistsError(errno.EEXIST, "Another writer has made it", str(self))
 
         with source.open("rb") as file:
             if (size := os.fstat(file.fileno()).st_size) <= _PART_BYTES:
-                self.write_bytes(file.read())
+                self.write_bytes(file.read(), only_if="absent" if tag else None, tag=tag)
             else:
                 each = max(_PART_BYTES, size // _MAX_PARTS)
                 with self._request() as client:
-                    content = parts(file, each)
-                    client.put(self.key, content, chunk_size=each, max_concurrency=_PARALLEL_PARTS)
+                    client.put(
+                        self.key,
+                        parts(file, each),
+                        attributes={_TAG: tag} if tag else None,
+                        chunk_size=each,
+                        max_concurrency=_PARALLEL_PARTS,
+                    )
         on_progress()
 
     def unlink(self) -> None:

@@ -1,7 +1,7 @@
 """The version store in a bucket. It has a directory's layout, and these objects besides:
 
     BASE/.nightgate-changed               rewritten with each decision or report
-    BASE/.nightgate-incomplete-8          see `bucket_uploads`
+    BASE/.nightgate-incomplete-8          see `bucket_uploads`, as for `.nightgate-deleting-8`
     BASE/.nightgate/attempts/8/claim      created only if absent, which reserves the number
     BASE/.nightgate/verified/8.json       see `bucket_versions`
     BASE/.nightgate/training/lease        see `leases`
@@ -23,7 +23,7 @@ from nightgate_core.buckets.paths import BucketPath, Listing
 from nightgate_core.errors import NightgateError
 from nightgate_core.versions import bucket_versions
 from nightgate_core.versions.answers import AnswerObjects
-from nightgate_core.versions.bucket_uploads import Uploads, hidden_numbers, upload_export
+from nightgate_core.versions.bucket_uploads import FolderTaken, Uploads, markers_in
 from nightgate_core.versions.bucket_workspace import LEASE_FILE, BucketWorkspace
 from nightgate_core.versions.deadlines import note_progress
 from nightgate_core.versions.decisions import Decision
@@ -44,17 +44,17 @@ from nightgate_core.versions.store import (
 )
 
 _CHANGED = ".nightgate-changed"
-# A listing every 20 s, a server's record every 2 minutes and a closer look every half hour come to
-# about 5,400 requests a day. The record keeps three minutes in hand for clocks that differ.
+# A listing every 22 s, a server's record every 3 minutes and a closer look every half hour come to
+# under 5,000 requests a day. The record keeps two minutes in hand for clocks that differ.
 _CLOSER_LOOK_SECONDS = 1800
-_PACE = Pace(record_seconds=120, answer_seconds=10, closer_look_seconds=_CLOSER_LOOK_SECONDS)
+_PACE = Pace(record_seconds=180, answer_seconds=10, closer_look_seconds=_CLOSER_LOOK_SECONDS)
 _MIN_DEADLINE_SECONDS = 10  # The first request may have to fetch a token, and each is retried.
 _WRITE_SECONDS = 10  # A decision follows its announcement within this long.
 _WATCH_SECONDS = 0.5
 
 
 class _Overtaken(Exception):
-    """A higher version was published while this one was being uploaded."""
+    """Another version has appeared with this number or a higher one."""
 
 
 class BucketStore(RecordingStore):
@@ -101,7 +101,7 @@ class BucketStore(RecordingStore):
     def _note_folders(self, listing: Listing) -> tuple[int, ...]:
         names = sorted((int(name), name) for name in listing.folders if is_version_name(name))
         folders = {number: self._base / name for number, name in reversed(names)}
-        hidden = hidden_numbers(listing.files)
+        hidden = {marker.number for marker in markers_in(listing.files)}
         self._hidden = {n: folders.get(n) or self._base / str(n) for n in hidden}
         self._folders = folders = {n: folder for n, folder in folders.items() if n not in hidden}
         return tuple(folders)
@@ -185,10 +185,15 @@ class BucketStore(RecordingStore):
         return self._claim_number()
 
     def _prepare_to_write(self) -> Clock:
-        self._note_folders(self._base.listing())  # Some stores make a missing bucket on a write.
+        listing = self._base.listing()  # Some stores make a missing bucket on a write.
+        self._note_folders(listing)
         self._clock = self._clock or check_abilities(self._base)
-        places = {n: [folder, self._refused(n)] for n, folder in self._hidden.items()}
-        self._uploads.remove_abandoned(places, self._clock)
+        hidden = self._hidden
+        for marker in markers_in(listing.files):
+            places = [hidden[marker.number], self._refused(marker.number)]
+            if not marker.is_deletion:  # Another tool may have spelled the number with zeros.
+                places[0] = self._base / str(marker.number)
+            self._uploads.remove_abandoned(marker, places, self._clock)
         return self._clock
 
     def _claim_number(self) -> int:
@@ -205,16 +210,20 @@ class BucketStore(RecordingStore):
     @with_deadline
     def commit(self, attempt: Attempt) -> BucketPath:
         while True:
-            if self._is_overtaken(attempt):
-                attempt.number = self._claim_number()
-            folder = self._base / str(attempt.number)
-            with contextlib.suppress(_Overtaken), self._uploading(attempt, folder):
-                if self._is_overtaken(attempt):
-                    raise _Overtaken
+            with contextlib.suppress(_Overtaken, FolderTaken):
+                self._require_highest(attempt.number)
+                with self._uploading(attempt, folder := self._base / str(attempt.number)):
+                    self._require_highest(attempt.number, own=folder.name)
                 return folder
+            attempt.number = self._claim_number()
 
-    def _is_overtaken(self, attempt: Attempt) -> bool:
-        return max(self._note_folders(self._base.listing()), default=0) >= attempt.number
+    def _require_highest(self, number: int, own: str = "") -> None:
+        """`own` names the folder that has been uploaded. Another may spell its number as `008`."""
+        listing = self._base.listing()
+        versions = self._note_folders(listing)
+        others = [int(name) for name in listing.folders if name != own and is_version_name(name)]
+        if number in others or max(versions, default=0) > number:
+            raise _Overtaken
 
     @with_deadline
     def set_aside(self, attempt: Attempt) -> BucketPath:
@@ -226,9 +235,8 @@ class BucketStore(RecordingStore):
     @contextlib.contextmanager
     def _uploading(self, attempt: Attempt, folder: BucketPath) -> Iterator[None]:
         """Uploads the export. It appears when the block ends."""
-        with self._uploads.hidden(attempt.number, folder):
-            upload_export(attempt.export, folder)
-            self._versions.note_upload(attempt.number, folder, attempt.export)
+        with self._uploads.hidden(attempt.number, attempt.export, folder) as files:
+            self._versions.note_upload(attempt.number, attempt.export, files)
             if self._lease:
                 self._lease.renew()
             yield

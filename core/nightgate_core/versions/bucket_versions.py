@@ -109,9 +109,9 @@ class BucketVersions:
         self._located.add(folder)
         return mirror.copy_folder(folder, files_of(folder), progress_callback())
 
-    def note_upload(self, number: int, folder: BucketPath, export: Path) -> None:
+    def note_upload(self, number: int, export: Path, files: Files) -> None:
         with contextlib.suppress(NightgateError, OSError):  # It only saves others a download.
-            self.save_digest(number, self._verify(number, export, files_of(folder)))
+            self.save_digest(number, self._verify(number, export, files))
 
     def save_digest(self, number: int, digest: str) -> None:
         """Tells other readers what this one found, if it has read these files whole."""

@@ -167,13 +167,13 @@ def check_abilities(base: BucketPath) -> Clock:
 
     step = "write to"
     try:
-        first = probe.write_bytes(b"")
+        first = probe.write_bytes(b"", tag="probe")
         try:
+            step = "read from"
+            keeps_tags, offset = probe.tag() == "probe", probe.read()[1].modified - time.monotonic()
             step = "make a conditional write in"
             # Of two writes that depend on `first`, only the earlier may succeed.
             obeys = is_refused("absent") and not is_refused(first) and is_refused(first)
-            step = "read from"
-            offset = probe.read()[1].modified - time.monotonic()
             step = "delete from"
         finally:
             probe.unlink()
@@ -183,5 +183,10 @@ def check_abilities(base: BucketPath) -> Clock:
         raise InputError(
             f"Cannot publish to {base}: its store ignores conditional writes, so two trainers "
             "could take one number. Upgrade the store, or publish to a directory and copy that."
+        )
+    if not keeps_tags:
+        raise InputError(
+            f"Cannot publish to {base}: its store drops objects' metadata, by which an upload "
+            "knows its own files. Publish to a directory and copy that."
         )
     return lambda: time.monotonic() + offset

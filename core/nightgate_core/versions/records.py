@@ -12,7 +12,7 @@ from msgspec import Struct
 from nightgate_core.versions.limits import Mode
 from nightgate_core.versions.policy import Selection
 
-# A record is renewed every minute or two, so this allows for clocks that differ by a few minutes.
+# A record is renewed every one to three minutes, so this allows for clocks that differ by two.
 _RUNNING_SECONDS = 300
 _KEPT_SECONDS = 7 * 24 * 3600  # A server that is down for a few days may well come back.
 

@@ -49,7 +49,7 @@ class Settings:
     model_name: str | None = None
     config_poll_seconds: float = 0
     poll_seconds: float = 0.5
-    bucket_poll_seconds: float = 20  # Each poll is paid for. This leaves 10 s of 30 for loading.
+    bucket_poll_seconds: float = 22  # Each poll is paid for. This leaves 8 s of 30 for loading.
     allow_labels_for_unavailable_versions: bool = False
 
     host: str = "127.0.0.1"
