@@ -1,5 +1,6 @@
 """Retries, splitting and settings, with the test standing in for the network."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from nightgate_client import CallError, Client, Tls
 from nightgate_client.calls import Calls
+from nightgate_client.http_transports import _outcome
 from nightgate_client.messages import Reply, Target
 from nightgate_client.settings import Settings
 
@@ -57,6 +59,37 @@ def test_a_frame_goes_as_arrow_until_only_json_works(rows_are_good):
         call.send(Reply(b'{"outputs": [1]}', "1") if rows_are_good else refusal)
     next_type = next(calls.predict(Target("m"), frame, None)).request.content_type
     assert ("arrow" in next_type) != rows_are_good
+
+
+@pytest.mark.parametrize(
+    ("statuses", "version", "keeps_arrow"),
+    [
+        *(([status], "1", False) for status in (400, 415, 422, 501)),
+        *(([status], "1", True) for status in (403, 404, 409, 429, 500, 507)),
+        ([200, 400], "1", True),
+        ([400], "2", True),
+    ],
+)
+def test_only_a_refusal_of_arrow_itself_ends_its_use(statuses, version, keeps_arrow):
+    calls, frame = Calls(Settings("http://localhost")), pl.DataFrame({"x": [1.0]})
+    table = pl.DataFrame({"y": [1.0]}).write_ipc_stream(None).getvalue()
+
+    def sends_arrow(status):
+        call, sent = calls.predict(Target("m"), frame, None), []
+        with contextlib.suppress(StopIteration):
+            request = next(call).request
+            while True:
+                sent.append("arrow" in request.content_type)
+                if not request.body:
+                    reply = Reply(json.dumps(METADATA).encode())
+                elif sent[-1]:
+                    reply = _outcome(status, table, "1")
+                else:
+                    reply = Reply(b'{"outputs": [1]}', version)
+                request = call.send(reply).request
+        return any(sent)
+
+    assert all(map(sends_arrow, statuses)) and sends_arrow(200) == keeps_arrow
 
 
 def test_the_classes_are_those_of_the_version_that_answered():

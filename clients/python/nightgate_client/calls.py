@@ -36,6 +36,8 @@ _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.1, 2.0
 _MAX_SWITCHES = 3  # Of version, during one call.
 # These failures say nothing about whether the server understood the body.
 _NOT_ABOUT_THE_BODY = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "UNAUTHENTICATED")
+# A server that takes no Arrow gives one of these. Any other failure may be a passing one.
+_REFUSALS_OF_THE_BODY = ("INVALID_ARGUMENT", "UNIMPLEMENTED")
 
 
 class Step(NamedTuple):
@@ -60,7 +62,7 @@ class Calls:
 
             self.codec = ProtoCodec()
         self._signatures: dict[Target, Signature] = {}
-        self._json_only: set[Target] = set()
+        self._takes_arrow: dict[Target, bool] = {}  # Empty until an answer has shown it.
 
     def predict(self, target: Target, data: object, seconds: float | None) -> Call[Prediction]:
         deadline = self._deadline(seconds)
@@ -171,19 +173,20 @@ class Calls:
         inputs = with_ids(to_tensors(data, signature), data, signature)
         spare = spare_columns(data, signature)
         send = functools.partial(self._in_parts, target, inputs, spare, signature, deadline)
-        may_be_arrow = not (self.settings.is_grpc or target in self._json_only)
+        may_be_arrow = not self.settings.is_grpc and self._takes_arrow.get(target, True)
         is_table = may_be_arrow and column_names(data) and _separable_rows(inputs, signature)
         if not (is_table and (arrow := _arrow_codec())):
             return (yield from send(self.codec))
         try:
-            return (yield from send(arrow))
+            answer = yield from send(arrow)
+            self._takes_arrow[target] = True
         except CallError as error:
             if error.code in _NOT_ABOUT_THE_BODY:
                 raise
-        # Servers and gateways that take no Arrow each refuse it in their own way. So the test is
-        # whether the same rows succeed as JSON.
-        answer = yield from send(self.codec)
-        self._json_only.add(target)
+            # A refusal may be of the rows. It was of Arrow if the same version takes them as JSON.
+            answer = yield from send(self.codec)
+            if error.code in _REFUSALS_OF_THE_BODY and answer.version == signature.version:
+                self._takes_arrow.setdefault(target, False)
         return answer
 
     def _in_parts(
