@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import os
+import select
 import sys
 from collections.abc import Sequence
 
@@ -24,7 +26,7 @@ COMMANDS = {
     "pin": "serve one version until further notice",
     "unpin": "go back to serving the newest sound version",
 }
-INTERRUPTED = 130
+INTERRUPTED, READER_LEFT = 130, 141  # As a shell reports SIGINT and SIGPIPE.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,12 +37,35 @@ def main(argv: Sequence[str] | None = None) -> int:
             file=sys.stderr,
         )
         return 2
-    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        try:
+            return _run(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            if sys.stdout:  # Left to Python's exit, a failure here would be printed.
+                sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        for output in _abandoned_outputs():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), output)
+        return READER_LEFT
+
+
+def _abandoned_outputs() -> list[int]:
+    """Those of standard output and standard error whose reader has left."""
+    outputs = select.poll()
+    for output in (1, 2):
+        outputs.register(output, select.POLLOUT)
+    gone = select.POLLERR | select.POLLHUP
+    return [output for output, state in outputs.poll(0) if state & gone]
+
+
+def _run(words: list[str]) -> int:
     command = words[0] if words else ""
     try:
         arguments = _parser(chosen=command).parse_args(words)
         return int(arguments.run(arguments))
     except (NightgateError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and _abandoned_outputs():
+            raise
         from nightgate_core.buckets.mirror import with_urls
 
         print(with_urls(f"nightgate {command}: {error}"), file=sys.stderr)

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import polars as pl
 import pytest
 
 from tests.commands.in_process import nightgate
+from tests.core.test_stored_formats import STORED
 
 
 def predict(*words):
@@ -79,11 +81,20 @@ def test_bad_usage(models, rows, data, save, tmp_path):
         assert fault in nightgate("predict", *words, expect=2).stderr
 
 
-def test_a_closed_pipe_ends_it_quietly(models, data):
-    command = [sys.executable, "-m", "nightgate", "predict", models / "three", data]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 141)
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_command_ends_quietly_when_its_reader_leaves(models, data, unbuffered):
+    def run(*words, stderr=subprocess.PIPE):
+        reader, writer = os.pipe()
+        os.close(reader)
+        command = [sys.executable, "-m", "nightgate", *words]
+        env = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+        done = subprocess.run(command, stdout=writer, stderr=stderr, env=env)
+        os.close(writer)
+        return done.stderr, done.returncode
+
+    assert run("predict", models / "three", data) == (b"", 141)
+    assert run("status", STORED / "model") == run("--version") == (b"", 141)
+    assert run("status", models / "absent", stderr=subprocess.STDOUT) == (None, 141)
 
 
 def test_tensorflow_is_never_imported_and_help_imports_no_table_library(models, data):

@@ -2,8 +2,6 @@
 
 import contextlib
 import gzip
-import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,12 +23,8 @@ _SIGNED_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 def open_output(path: Location | None, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
     """Standard output if there is no `path`. A name that ends in `.gz` is compressed."""
     if path is None:
-        try:
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
-        except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(128 + signal.SIGPIPE)
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
         return
     if path.is_dir():
         raise InputError(f"--output {path} is a directory. Name a file.")
