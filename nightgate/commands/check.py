@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from nightgate.commands.outcome import print_check
-from nightgate.commands.table_flags import add_evidence_arguments
+from nightgate.commands.table_flags import add_candidate_arguments
 from nightgate_core.buckets.mirror import origin
 from nightgate_core.buckets.paths import parse_location
 from nightgate_core.versions.limits import read_limits
@@ -16,20 +16,13 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "model",
-        type=parse_location,
-        metavar="SAVED_MODEL",
-        help="the directory with saved_model.pb",
-    )
-    add(
+    add_candidate_arguments(parser)
+    parser.add_argument(
         "--against",
         type=parse_location,
         metavar="OTHER",
         help="a SavedModel, or a model's directory, that it must match",
     )
-    add_evidence_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -4,7 +4,7 @@ import argparse
 import shutil
 
 from nightgate.commands.outcome import print_check, print_outcome
-from nightgate.commands.table_flags import add_evidence_arguments
+from nightgate.commands.table_flags import add_candidate_arguments
 from nightgate_core.buckets.mirror import origin
 from nightgate_core.buckets.paths import parse_location
 from nightgate_core.errors import InputError
@@ -12,20 +12,13 @@ from nightgate_core.files import files_under
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "model",
-        type=parse_location,
-        metavar="SAVED_MODEL",
-        help="the directory with saved_model.pb",
-    )
-    add(
+    add_candidate_arguments(parser)
+    parser.add_argument(
         "base",
         type=parse_location,
         metavar="BASE",
         help="the model's directory of numbered versions",
     )
-    add_evidence_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

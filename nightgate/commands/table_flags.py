@@ -3,6 +3,7 @@
 import argparse
 from typing import cast, get_args
 
+from nightgate_core.buckets.paths import parse_location
 from nightgate_training.config.read_options import Kind, ReadOptions
 
 DATA_HELP = "CSV, Parquet, Delta, JSON, TFRecord or a workbook: files, directories, globs or URLs"
@@ -48,9 +49,15 @@ def add_column_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_evidence_arguments(parser: argparse.ArgumentParser) -> None:
-    """For the commands that judge a SavedModel on held-out rows."""
+def add_candidate_arguments(parser: argparse.ArgumentParser) -> None:
+    """A SavedModel, and the held-out rows to judge it on."""
     add = parser.add_argument
+    add(
+        "model",
+        type=parse_location,
+        metavar="SAVED_MODEL",
+        help="the directory with saved_model.pb",
+    )
     add(
         "--data",
         nargs="+",
