@@ -36,6 +36,7 @@ while server.poll() is None:
     except requests.ConnectionError:
         pass
     time.sleep(0.1)
+assert server.poll() is not None or not subprocess.call(job["health_check"])
 print(session.post(job["url"], job["body"].encode(), headers=job["headers"]).text)
 server.terminate()
 sys.exit(server.wait())
@@ -46,6 +47,7 @@ def answer(tmp_path, mount, command, port, health, route, body, headers=None, **
     url, scratch = f"http://127.0.0.1:{port}", tmp_path / "t"
     job = {"mount": str(mount), "command": [*map(str, command), "--workers=1"], "body": body}
     job |= {"health": url + health, "url": url + route, "headers": headers or {}}
+    job["health_check"] = str(DOCKER / "serving/nightgate-serving-health")
     scratch.mkdir()
     isolate = ["unshare", "-rnmp", "--kill-child", "--mount-proc", "sh", "-c", _SET_UP, mount]
     printed = subprocess.check_output(
