@@ -3,9 +3,11 @@
 import gzip
 import importlib.util
 import json
+import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 from wsgiref.validate import validator
@@ -77,7 +79,15 @@ def test_a_signature_that_declares_the_wrong_type_still_regresses(server):
     assert server.post("tasks:regress", body).json() == {"results": [0.5, 1.5]}
 
 
-def test_multi_inference_keeps_the_order_of_its_tasks_and_fails_as_a_whole(stubs):
+def test_multi_inference_keeps_the_order_of_its_tasks_and_fails_as_a_whole(server, stubs):
+    def counts():
+        found = re.findall(r'request_count{model_name="tasks",status="(\w+)"} (.+)', metrics())
+        return Counter({status: float(count) for status, count in found})
+
+    def metrics():
+        return server.get("/metrics").text
+
+    before = counts()
     request = inference_pb2.MultiInferenceRequest()
     for signature, method in (("twice", "classify"), ("half", "regress")):
         spec = {"name": "tasks", "signature_name": signature}
@@ -94,6 +104,8 @@ def test_multi_inference_keeps_the_order_of_its_tasks_and_fails_as_a_whole(stubs
     request.input.example_list.examples.add()
     failed = stubs.prediction.MultiInference.future(request, 30)
     assert failed.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert counts() - before == {"OK": 1, "INVALID_ARGUMENT": 1}
+    assert re.search(r'request_latency_count{.*"MultiInference".*} 1(\.0)?\n', metrics())
 
 
 def test_a_reload_replaces_the_models_and_a_bad_one_changes_nothing(folder):

@@ -109,8 +109,9 @@ class Call:
 
     def part(self, caller: Caller) -> "Call":
         """A further call with this one's id and deadline, for a request that needs several."""
+        meter = self.meter.of_parts
         return Call(
-            caller, self._hook, self.meter, self.request_id, self.bytes, self.started, self.deadline
+            caller, self._hook, meter, self.request_id, self.bytes, self.started, self.deadline
         )
 
     def answer(self, outcome: Any) -> None:

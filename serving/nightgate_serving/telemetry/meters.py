@@ -7,7 +7,7 @@ from functools import cached_property
 
 from nightgate_core.errors import Code, StatusError
 from nightgate_serving.telemetry import logs
-from nightgate_serving.telemetry.counters import Counters, LatencyHistogram
+from nightgate_serving.telemetry.counters import BUCKETS, Counters, LatencyHistogram
 
 UPSTREAM = ":tensorflow:serving:"
 _MAX_LOGGED_FAILURES_A_SECOND = 20  # The counters have the rest.
@@ -58,6 +58,11 @@ class Meter:
     def for_model(self, model: str) -> "Meter":
         return self._meters.get(model, self.api, self._entrypoint)
 
+    @cached_property
+    def of_parts(self) -> "Meter":
+        """For the parts of a call that runs several signatures. Only the whole call is counted."""
+        return _PartMeter(self._meters, self.model, self.api, self._entrypoint)
+
     def failed(self, error: StatusError, request_id: str, trace_id: str | None) -> None:
         self._count(error.code)[0] += 1
         self._meters.latest_errors[self.model] = error
@@ -80,3 +85,21 @@ class Meter:
     def _count(self, code: Code) -> "memoryview[float]":
         name = f"{UPSTREAM}request_count"
         return self._meters.counters.counter(name, model_name=self.model, status=code.name)
+
+
+class _PartMeter(Meter):
+    """Times the model's runs, and counts everything else into cells that nobody reads."""
+
+    @cached_property
+    def latency(self) -> LatencyHistogram:
+        return LatencyHistogram(_unread_cells(len(BUCKETS) + 2))
+
+    def failed(self, error: StatusError, request_id: str, trace_id: str | None) -> None:
+        pass
+
+    def _count(self, code: Code) -> "memoryview[float]":
+        return _unread_cells(1)
+
+
+def _unread_cells(count: int) -> "memoryview[float]":
+    return memoryview(bytearray(8 * count)).cast("d")

@@ -1,6 +1,7 @@
 """Inference as protocol buffers, from a request's bytes to the queue that will run it."""
 
 import functools
+import time
 from typing import Any
 
 from nightgate_core.errors import StatusError
@@ -125,7 +126,10 @@ class _Tasks:
         self._whole = whole
 
     def respond(self, call: Call) -> None:
+        whole = self._whole
         if isinstance(call.outcome, StatusError):
-            self._whole.fail(call.outcome)
-        elif all(isinstance(part.outcome, bytes) for part in self.parts):
-            self._whole.answer(b"".join(part.outcome for part in self.parts))
+            whole.fail(call.outcome)
+        elif whole.outcome is None and all(isinstance(part.outcome, bytes) for part in self.parts):
+            whole.meter.successes[0] += 1  # The hook counts successes by batch, and this has none.
+            whole.meter.latency.add((time.monotonic() - whole.started) * 1e6)
+            whole.answer(b"".join(part.outcome for part in self.parts))
