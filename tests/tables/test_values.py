@@ -186,6 +186,8 @@ def test_text_in_another_encoding_is_located(write, read, line):
         "years,cm,\n",
         "%,$,\n",
         "-,$,\n",
+        ",cm,\n",
+        ",-,\n",
         ",Open-Ended Response,Response\n",
     ],
 )
@@ -194,7 +196,9 @@ def test_a_second_header_is_not_data(write, read, extra):
     assert read(write(f"Q1,Q2,Q3\n{extra}{body}")) == read(write(f"Q1,Q2,Q3\n{body}"))
 
 
-@pytest.mark.parametrize("first", ["NA,none,maybe", ",,Why not go there?", "tbd,tbd,yes"])
+@pytest.mark.parametrize(
+    "first", ["NA,none,maybe", "NA,,", ",,no", ",<5,", ",,Why not go there?", "tbd,tbd,yes"]
+)
 def test_an_unusual_first_row_is_data(write, read, first):
     path = write(f"Q1,Q2,Q3\n{first}\n" + "20,170,yes\n" * 9)
     assert len(read(path, columns=[Column("Q3", "category")])["Q3"]) == 10

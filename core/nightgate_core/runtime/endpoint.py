@@ -11,12 +11,13 @@ from nightgate_core.data.rows import join, row_count, take
 from nightgate_core.data.schema import CLASS_OUTPUT, PROBABILITIES_OUTPUT, Schema
 from nightgate_core.data.tensors import Tensors, strings
 from nightgate_core.errors import Code, StatusError, invalid
+from nightgate_core.printable import listed
 from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.model import Model, Signature
 from nightgate_core.runtime.packing import PACKED_SIGNATURE, Packing
 from nightgate_core.runtime.table_values import TableValues
 
-_MAX_NAMES_IN_A_MESSAGE = 40
+_MAX_NAMES_TO_MATCH = 40  # Looking for a misspelling is slow.
 # Unknown field names are remembered for the gate, so a caller must not be able to send any amount.
 _MAX_EXTRA_FIELDS = _MAX_FIELD_NAME_LENGTH = 256
 
@@ -51,7 +52,7 @@ class Endpoint:
         if missing := [n for n in inputs if n not in given and n not in self.signature.defaults]:
             raise invalid(self._missing_message(missing, kept))
         if extras and not (extras_allowed or self.ignores_extra_inputs):
-            raise invalid(f"There is no input {extras[0]!r}. The inputs are: {_listed(inputs)}.")
+            raise invalid(f"There is no input {extras[0]!r}. The inputs are: {listed(inputs)}.")
         return frozenset(kept)
 
     def read_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -114,14 +115,14 @@ class Endpoint:
 
     def _missing_message(self, missing: list[str], extras: list[str]) -> str:
         by_lowercase = {name.lower(): name for name in extras}
-        for name in missing[:_MAX_NAMES_IN_A_MESSAGE]:
+        for name in missing[:_MAX_NAMES_TO_MATCH]:
             if close := difflib.get_close_matches(name.lower(), by_lowercase, n=1):
                 return (
                     f"Input {name!r} is missing. Is {by_lowercase[close[0]]!r} a misspelling of it?"
                 )
         if len(missing) == 1:
             return f"Input {missing[0]!r} is missing.{self._advice_on_missing}"
-        return f"These inputs are missing: {_listed(missing)}.{self._advice_on_missing}"
+        return f"These inputs are missing: {listed(missing)}.{self._advice_on_missing}"
 
 
 class TableEndpoint(Endpoint):
@@ -165,8 +166,3 @@ class TableEndpoint(Endpoint):
         # Naming the class here is quicker than reading it from a tensor of strings.
         outputs = Endpoint.run(self, feed, self._all_but_class)
         return {CLASS_OUTPUT: self._classes[outputs[PROBABILITIES_OUTPUT].argmax(1)], **outputs}
-
-
-def _listed(names: Collection[str]) -> str:
-    shown = ", ".join(map(repr, list(names)[:_MAX_NAMES_IN_A_MESSAGE]))
-    return shown + (", ..." if len(names) > _MAX_NAMES_IN_A_MESSAGE else "")

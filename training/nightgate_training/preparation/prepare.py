@@ -20,6 +20,7 @@ from nightgate_core.data.tensors import Array
 from nightgate_core.gate.labelled import Labelled
 from nightgate_core.gate.leaks import revealing_columns
 from nightgate_core.gate.scores import choose_threshold
+from nightgate_core.printable import listed, printable
 from nightgate_core.publishing.evidence import Backtest, Evidence, LaterRows
 from nightgate_core.versions.current import LocalVersion
 from nightgate_core.versions.manifest import SplitFacts
@@ -43,7 +44,6 @@ from nightgate_training.preparation.spool import Spool
 from nightgate_training.preparation.spooling import sort_into_parts, write_spool
 from nightgate_training.preparation.stability import count_values, stable_columns_if_moved
 from nightgate_training.preparation.summary import (
-    listed,
     report_columns,
     report_reading,
     report_rows,
@@ -173,7 +173,7 @@ class _Preparation:
         if roles.is_grouped or learning.id_column or not self._tells_rows_apart(stable):
             say(f"{news} Name a column that stays the same for a row with --id-column.")
             return
-        say(f"{news} From now on the split is keyed by {listed(stable)}.")
+        say(f"{news} From now on the split is keyed by {listed(stable, show=printable)}.")
         self._read(dataclasses.replace(roles, keys=stable))
         self._plan_split()
 

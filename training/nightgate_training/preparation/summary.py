@@ -1,16 +1,13 @@
 """Tells the user how their table was read, and which flag corrects each guess."""
 
-from collections.abc import Iterable
-
 from nightgate_core.data.schema import Schema
+from nightgate_core.printable import listed, printable
 from nightgate_training.config.settings import Learning
 from nightgate_training.features.encoding import Features, columns_of
 from nightgate_training.preparation.roles import Roles, input_changes
 from nightgate_training.preparation.scan import Scan
 from nightgate_training.progress import counted, say
 from nightgate_training.tables import Table
-
-_MAX_LISTED = 30
 
 
 def report_reading(table: Table, scan: Scan) -> None:
@@ -24,7 +21,7 @@ def report_reading(table: Table, scan: Scan) -> None:
 
 def report_columns(features: Features, roles: Roles, incumbent: Schema | None) -> None:
     schema = features.schema
-    goal = f"one of {listed(schema.classes)}" if schema.classes else "regression"
+    goal = f"one of {listed(schema.classes, show=printable)}" if schema.classes else "regression"
     say(f"Predicting {', '.join(schema.labels)}: {goal}.")
     numbers = columns_of(schema, "number")
     categories = zip(columns_of(schema, "category"), features.vocabularies, strict=True)
@@ -39,7 +36,7 @@ def report_columns(features: Features, roles: Roles, incumbent: Schema | None) -
     }
     for kind, names in kinds.items():
         if names:
-            say(f"{kind}: {listed(names)}.")
+            say(f"{kind}: {listed(names, show=printable)}.")
     changes = input_changes(incumbent.columns, schema.columns) if incumbent else []
     for note in (*roles.notes, *changes):
         say(note)
@@ -51,18 +48,11 @@ def report_rows(roles: Roles, learning: Learning, returning: str | None) -> None
         say(f"{roles.time.name!r} is taken to say when each row happened (see --time-column).")
     if roles.is_grouped and not learning.group_column:
         say(
-            f"Rows with the same {listed(roles.keys)} repeat one outcome, so each such group stays "
-            "on one side of the split (--independent-rows changes that)."
+            f"Rows with the same {listed(roles.keys, show=printable)} repeat one outcome, so each "
+            "such group stays on one side of the split (--independent-rows changes that)."
         )
     if returning:
         say(
             f"Many rows share each {returning!r}, and the model learns them one by one. "
             "If it is meant for new ones only, pass --group-column."
         )
-
-
-def listed(names: Iterable[str]) -> str:
-    every = list(names)
-    shown = [name if name.isprintable() else repr(name) for name in every[:_MAX_LISTED]]
-    more = len(every) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")

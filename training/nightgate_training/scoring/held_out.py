@@ -13,13 +13,13 @@ from nightgate_core.data.spelling import plain_spelling
 from nightgate_core.data.tensors import Array
 from nightgate_core.data.values import MISSING_SPELLINGS, category_identity
 from nightgate_core.errors import InputError
+from nightgate_core.printable import listed, shown
 from nightgate_core.publishing.evidence import Evidence
 from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_core.runtime.scoring import main_output
 from nightgate_core.versions.manifest import TableFacts
 from nightgate_training.scoring.model_inputs import ModelInputs
 from nightgate_training.tables import cells
-from nightgate_training.tables.source import listed, shown
 
 MAX_ROWS = 200_000  # More would change no verdict: at 0.1% positives it still holds 200 of them.
 MAX_UNKNOWN_CLASS_SHARE = 0.05  # A few rows may be of a new class. More mean another spelling.

@@ -10,12 +10,12 @@ from nightgate_core.data.tensors import Array
 from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
 from nightgate_core.gate.labelled import Labelled
+from nightgate_core.printable import listed
 from nightgate_core.versions.manifest import Manifest
 from nightgate_core.versions.quality import Tracking
 from nightgate_training.scoring.held_out import read_labels
 from nightgate_training.tables import cells
 from nightgate_training.tables.arrays import to_array
-from nightgate_training.tables.source import listed
 from nightgate_training.tables.table import Table
 
 

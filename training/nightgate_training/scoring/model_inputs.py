@@ -9,6 +9,7 @@ from nightgate_core.data.saved_model import TensorSpec
 from nightgate_core.data.schema import Column
 from nightgate_core.data.tensors import Tensors
 from nightgate_core.errors import InputError
+from nightgate_core.printable import listed, shown
 from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_core.runtime.kind import is_table_export
 from nightgate_proto.tensor_pb2 import DT_STRING
@@ -17,7 +18,6 @@ from nightgate_training.features.encoding import read_features
 from nightgate_training.scoring.unseen import Unseen
 from nightgate_training.tables.arrays import to_array
 from nightgate_training.tables.reading import View
-from nightgate_training.tables.source import listed, shown
 from nightgate_training.tables.table import Table
 
 

@@ -17,11 +17,11 @@ from nightgate_core.data.schema import (
 )
 from nightgate_core.data.tensors import Array, Tensors, as_text, is_float
 from nightgate_core.errors import InputError
+from nightgate_core.printable import shown
 from nightgate_core.runtime.adapter import ModelAdapter
 from nightgate_core.runtime.explanations import Explainer, Explanations
 from nightgate_core.runtime.kind import is_table_export
 from nightgate_training.scoring.model_inputs import ModelInputs
-from nightgate_training.tables.source import shown
 
 _TASK_ROWS = 65_536
 _EXPLAINED_TASK_ROWS = 256  # Each takes as long as a thousand predictions.

@@ -12,13 +12,13 @@ import polars as pl
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.data.tensors import Array
 from nightgate_core.errors import NightgateError
+from nightgate_core.printable import listed
 from nightgate_core.runtime.adapter import open_adapter
 from nightgate_core.versions.store import VersionStore
 from nightgate_training.features.encoding import read_features
 from nightgate_training.scoring.joining import HashIndex, IdIndex, Joined, text_hashes
 from nightgate_training.tables.arrays import to_tensors
 from nightgate_training.tables.reading import View
-from nightgate_training.tables.source import listed
 from nightgate_training.tables.table import Table
 
 # Of a probability, or of the label's deviation. This is far above float32 rounding.

@@ -6,8 +6,8 @@ import polars as pl
 
 from nightgate_core.data.values import LOST_DIGITS_ADVICE, UNKNOWN, Spellings
 from nightgate_core.errors import InputError
+from nightgate_core.printable import shown
 from nightgate_training.features.encoding import Features, columns_of
-from nightgate_training.tables.source import shown
 
 _ROUNDED_ID = r"^-?\d\.\d+[eE]\+?[1-9]\d$"  # As pandas and spreadsheets write a long one.
 

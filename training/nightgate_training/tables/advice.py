@@ -5,9 +5,10 @@ import shlex
 import polars as pl
 
 from nightgate_core.data.schema import Column
+from nightgate_core.printable import shown
 from nightgate_training.tables import cells
 from nightgate_training.tables.inference import MAX_STRAY_WORDS, override
-from nightgate_training.tables.source import shown, skip_advice
+from nightgate_training.tables.source import skip_advice
 
 _MAX_WORD_LENGTH = 30
 

@@ -7,10 +7,11 @@ import msgspec
 import polars as pl
 
 from nightgate_core.data.schema import Column
+from nightgate_core.printable import shown
 from nightgate_training.config.read_options import Kind
 from nightgate_training.tables import dates, inference, zones
 from nightgate_training.tables.inference import Guess, InferredColumns, override
-from nightgate_training.tables.source import Source, shown
+from nightgate_training.tables.source import Source
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 

@@ -17,9 +17,10 @@ from typing import IO, Self
 import polars as pl
 
 from nightgate_core.errors import InputError
+from nightgate_core.printable import shown
 from nightgate_training.config.read_options import ReadOptions
 from nightgate_training.tables.layout import TextLayout, find_layout
-from nightgate_training.tables.source import CHUNK_BYTES, PLACE, Joined, Source, numbered, shown
+from nightgate_training.tables.source import CHUNK_BYTES, PLACE, Joined, Source, numbered
 
 MAX_LINE_CHARACTERS = 16 << 20
 _HEAD_LINES = 200

@@ -11,12 +11,13 @@ from pathlib import Path
 from nightgate_core.buckets import mirror
 from nightgate_core.buckets.paths import BucketPath, is_url, parse_location
 from nightgate_core.errors import InputError
+from nightgate_core.printable import listed
 from nightgate_training.config.read_options import ReadOptions, checked
 from nightgate_training.progress import counted, say
 from nightgate_training.tables.buckets import local_matches
 from nightgate_training.tables.delta import DELTA_LOG, newest_commit
 from nightgate_training.tables.formats import open_source
-from nightgate_training.tables.source import folded, listed
+from nightgate_training.tables.source import folded
 
 _TABLE_NAME = re.compile(
     r"\.(csv|tsv|tab|parquet|pq|jsonl|ndjson|tfrecords?)(-\d+-of-\d+)?(\.gz)?$|^part-\d+$", re.I

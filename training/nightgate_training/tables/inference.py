@@ -8,8 +8,8 @@ import polars as pl
 
 from nightgate_core.data.schema import Column
 from nightgate_core.data.values import MISSING_DATE_SPELLINGS, MISSING_SPELLINGS
+from nightgate_core.printable import shown
 from nightgate_training.tables import cells, dates, free_text
-from nightgate_training.tables.source import shown
 
 MIN_IDENTIFIER_ROWS = 20  # In fewer rows, any column can be all different.
 MIN_IDENTIFIER_SHARE = 0.98  # Of distinct values. It leaves room for a few duplicated rows.

@@ -12,7 +12,8 @@ import polars as pl
 
 from nightgate_core.data.values import MAX_EXACT_FLOAT
 from nightgate_core.errors import InputError
-from nightgate_training.tables.source import CHUNK_BYTES, PLACE, Joined, Source, shown
+from nightgate_core.printable import shown
+from nightgate_training.tables.source import CHUNK_BYTES, PLACE, Joined, Source
 
 # An object with more keys than this, over the whole file, maps ids or words and has no columns.
 MAX_FIELDS = 1000

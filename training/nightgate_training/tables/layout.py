@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
+from nightgate_core.printable import listed, shown
 from nightgate_training.config.read_options import ReadOptions
 from nightgate_training.tables.cells import MISSING_NUMBER_SPELLINGS
-from nightgate_training.tables.source import listed, shown
 
 # On a tie the earlier wins: in `1,5;2,5` the commas mark decimals.
 _DELIMITERS = "\t;,|"
@@ -87,7 +87,7 @@ def find_layout(lines: Sequence[str], options: ReadOptions, file: str) -> TextLa
     skipped_rows = list(rows[:start])
     # Dashes under the header are a rule, or the units of columns that have none.
     below = next((row for row in rows if row.first_line > end), None)
-    if below and below.filled > 1 and _RULE.fullmatch("".join(below.cells)):
+    if below and len(names) > 1 and _RULE.fullmatch("".join(below.cells)):
         skipped_rows.append(below)
         end = below.last_line
     if options.skip_lines is None and not options.column_names:
@@ -153,7 +153,8 @@ def _extra_headers(body: Sequence[_Row], options: ReadOptions) -> Sequence[_Row]
     ]
 
     def is_header(row: _Row) -> bool:
-        misfits = 0  # One word among numbers may be a slip, but two or a question are not.
+        # One word among numbers may be a slip. Two, a question or a word by itself are not.
+        misfits, is_alone = 0, row.filled == 1 < len(row.cells)
         for cell, below in zip(row.cells, columns, strict=False):
             holds_values = bool(below) and all(map(_VALUE.fullmatch, below))
             if cell.lower() in missing:
@@ -161,7 +162,7 @@ def _extra_headers(body: Sequence[_Row], options: ReadOptions) -> Sequence[_Row]
             if cell in below:
                 return False
             if holds_values:
-                misfits += bool(_QUESTION.fullmatch(cell)) + _is_word(cell)
+                misfits += bool(_QUESTION.fullmatch(cell)) + _is_word(cell) * (1 + is_alone)
             else:  # SurveyMonkey writes this word under each closed question.
                 is_question = _QUESTION.fullmatch(cell) and not any(map(_QUESTION.fullmatch, below))
                 misfits += bool(is_question) or cell == "Response"

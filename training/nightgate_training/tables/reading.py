@@ -10,9 +10,10 @@ import polars as pl
 from nightgate_core.data import values as meaning
 from nightgate_core.data.schema import Column
 from nightgate_core.errors import InputError
+from nightgate_core.printable import shown
 from nightgate_training.tables import cells, dates
 from nightgate_training.tables.advice import explain_unreadable
-from nightgate_training.tables.source import PLACE, Source, shown
+from nightgate_training.tables.source import PLACE, Source
 
 _VOTING_ROWS = 2000  # The first rows of a file, which are searched for its decimal mark.
 _GROUPED_WITH_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$"

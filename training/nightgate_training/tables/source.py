@@ -201,14 +201,3 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 def folded(name: str) -> str:
     """Names match whatever their letter case, and whatever stands between their words."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
-
-
-def shown(value: object) -> str:
-    """A cell in a message: quoted, with control characters escaped, and short."""
-    text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def listed(names: Sequence[str], limit: int = 30) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(shown, names[:limit])) + more

@@ -14,6 +14,7 @@ from nightgate_core.buckets import mirror
 from nightgate_core.data.schema import Column
 from nightgate_core.data.values import MISSING_SPELLINGS
 from nightgate_core.errors import InputError
+from nightgate_core.printable import listed, shown
 from nightgate_training.config.read_options import Kind, ReadOptions, checked
 from nightgate_training.tables import cells, dates
 from nightgate_training.tables.columns import by_products, choose_columns
@@ -22,7 +23,7 @@ from nightgate_training.tables.formats import open_source
 from nightgate_training.tables.inference import InferredColumns
 from nightgate_training.tables.joined import JoinedSource, group_small_files
 from nightgate_training.tables.reading import FileReader, View
-from nightgate_training.tables.source import Source, folded, listed, shown
+from nightgate_training.tables.source import Source, folded
 
 T = TypeVar("T")
 

@@ -17,10 +17,10 @@ import polars as pl
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from nightgate_core.errors import InputError
+from nightgate_core.printable import listed, shown
 from nightgate_training.config.read_options import ReadOptions
 from nightgate_training.tables.cells import decimal_votes
 from nightgate_training.tables.delimited import DelimitedSource
-from nightgate_training.tables.source import listed, shown
 
 _VOTING_ROWS = 2000
 
