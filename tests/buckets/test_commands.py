@@ -78,6 +78,7 @@ def test_three_nights_on_two_replicas(s3, relay, tmp_path):
         for server in (one, reader):
             server.wait_for_verdict("m", 2, "refused")
         wait_until_live(1)
+        eventually(open_store(s3).answer_files)
         third = night(3, TABLE, "--json", "--keep-versions=3")
         assert json.loads(third.stdout)["outcomes"]["matched_rows"] > 0
         wait_until_live(3)

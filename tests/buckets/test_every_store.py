@@ -16,6 +16,7 @@ from nightgate_core.versions import controls
 from nightgate_core.versions.answers import AnswerBlock
 from nightgate_core.versions.completeness import Incomplete
 from nightgate_core.versions.current import CurrentVersions
+from nightgate_core.versions.deadlines import StorageTimeout
 from nightgate_core.versions.history import read_history
 from nightgate_core.versions.locations import bases_in, open_store
 from nightgate_core.versions.manifest import content_digest
@@ -24,6 +25,7 @@ from nightgate_core.versions.retention import remove_old_versions
 from tests.buckets.exports import EXPORT, names_under, note_of, publish, write
 from tests.core.test_stored_formats import STORED
 from tests.support.buckets import put_folder
+from tests.support.command import eventually
 
 pytestmark = pytest.mark.parametrize("kind", ["directory", "s3", "gs", "az"])
 
@@ -113,8 +115,8 @@ def test_an_outage_is_an_error_and_never_an_empty_answer(base, request):
         for call in calls:
             with pytest.raises(NightgateError, match=r"not answered|answered 503"):
                 call()
-    time.sleep(0.4)
-    assert (store.limits().min_rows, store.scan().versions) == (7, (1,))
+    assert eventually(store.limits, despite=StorageTimeout).min_rows == 7
+    assert eventually(store.scan, despite=StorageTimeout).versions == (1,)
 
 
 def test_only_one_trainer_has_the_lease_and_its_files_outlast_it(base):

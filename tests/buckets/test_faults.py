@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from nightgate_core.buckets import mirror
+from nightgate_core.buckets import connections, mirror
 from nightgate_core.errors import InputError, NightgateError
 from nightgate_core.versions import bucket, bucket_uploads, controls, leases
 from nightgate_core.versions.completeness import Incomplete
@@ -50,7 +50,9 @@ def test_a_store_that_ignores_a_condition_or_a_tag_is_refused_for_publishing(bas
 
 
 @pytest.mark.parametrize("name", ["claim", "incomplete", "lease", "saved_model.pb"])
-def test_a_write_that_lands_though_its_answer_is_lost_does_no_harm(s3, relay, name):
+def test_a_write_that_lands_though_its_answer_is_lost_does_no_harm(s3, relay, name, monkeypatch):
+    for setting in ("RETRY_SECONDS", "PATIENT_RETRY_SECONDS"):  # Or a slow try would be the last.
+        monkeypatch.setattr(connections, setting, 8)
     lost = []
 
     def after(request):
@@ -65,7 +67,9 @@ def test_a_write_that_lands_though_its_answer_is_lost_does_no_harm(s3, relay, na
     assert lost and open_store(s3).scan().versions == (number,) and note_of(s3, number) == "whole"
 
 
-def test_an_upload_rides_out_a_short_outage_and_a_long_one_publishes_nothing(s3, relay):
+def test_an_upload_rides_out_a_short_outage_and_a_long_one_publishes_nothing(
+    s3, relay, monkeypatch
+):
     def outage(seconds):
         begun = []
 
@@ -76,7 +80,9 @@ def test_an_upload_rides_out_a_short_outage_and_a_long_one_publishes_nothing(s3,
         relay.before = before
 
     outage(0.7)
-    assert publish(s3) == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(connections, "PATIENT_RETRY_SECONDS", 8)
+        assert publish(s3) == 1
     outage(1000)
     with pytest.raises(NightgateError, match="answered 503"):
         publish(s3)
@@ -108,10 +114,10 @@ def test_a_version_that_is_overtaken_during_its_upload_moves_up(s3, relay):
 def test_a_lease_goes_by_the_stores_clock(s3, monkeypatch, tmp_path, skew):
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + skew)
-    monkeypatch.setattr(leases, "EXPIRY_SECONDS", 2)
     first, elsewhere = open_store(s3), open_store(s3, tmp_path / "another machine")
     with first.lease(), pytest.raises(NightgateError, match="Another run"), elsewhere.lease():
         pass
+    monkeypatch.setattr(leases, "EXPIRY_SECONDS", 2)
     (s3 / ".nightgate/training/lease").write_bytes(b'{"holder": "a machine that has died"}')
     with elsewhere.lease():
         assert b"died" not in (s3 / ".nightgate/training/lease").read_bytes()

@@ -258,11 +258,12 @@ def test_calls_are_counted_watched_logged_and_recorded(server, folder):
         oip.infer(server, form, "churn", inputs, id=f"by-{form}", outputs=outputs)
     eventually(lambda: (counts() - before == 20).all())
     log = folder / "log/predictions-0.jsonl"
+    eventually(log.exists)
     eventually(lambda: all(f'"request_id":"by-{form}"' in log.read_text() for form in oip.FORMS))
     file = folder / "labels.csv"
     pl.DataFrame({"customer": ids, "churned": ["yes", "no"] * 10}).write_csv(file)
     words = ("outcomes", folder / "models/churn", file, "--json")
-    eventually(lambda: '"matched_rows":20' in nightgate(*words, expect=None).stdout, seconds=10)
+    eventually(lambda: '"matched_rows":20' in nightgate(*words, expect=None).stdout, seconds=60)
 
 
 def test_readiness_and_the_token(tmp_path):

@@ -92,7 +92,7 @@ def test_the_callers_trace_continues_through_queue_and_model(base, protocol):
         variables = {"EXPORTER_OTLP_ENDPOINT": url, "EXPORTER_OTLP_PROTOCOL": protocol}
         variables |= {"EXPORTER_OTLP_HEADERS": "api-key=k", "RESOURCE_ATTRIBUTES": "team=risk"}
         with Server(base, env={f"OTEL_{k}": v for k, v in variables.items()}) as server:
-            started = time.time_ns()
+            started = time.time_ns() - 10**9  # The server matches its two clocks only roughly.
             headers = {"traceparent": traceparent(1), "tracestate": "a=b", "X-Request-Id": "r"}
             server.post("m:predict", ROWS, headers=headers)
             oip.post(server, "m", oip.json_body(X)[0], {"TraceParent": traceparent(2, "03")})
@@ -151,11 +151,13 @@ def test_each_standard_sampler_keeps_its_share(monkeypatch, sampler, shares):
     if sampler:
         monkeypatch.setenv("OTEL_TRACES_SAMPLER", sampler)
     monkeypatch.setenv("OTEL_TRACES_SAMPLER_ARG", "0.1")
-    random.seed(0)
+    # The thread that sends spans draws from the shared generator, so seeding that would not do.
+    chance = random.Random(0)
+    monkeypatch.setattr("nightgate_serving.inference.traces.random", chance.random)
     for flags, share in zip((None, "01", "00"), shares, strict=True):
         kept = InMemorySpanExporter()
         monkeypatch.setattr(spans, "_exporter", lambda _, kept=kept: kept)
-        traces, ids = Traces("console"), [random.getrandbits(128) for _ in range(1000)]
+        traces, ids = Traces("console"), [chance.getrandbits(128) for _ in range(1000)]
         meter = SimpleNamespace(api="predict", model="m")
         for trace_id in ids:
             headers = {"traceparent": traceparent(trace_id, flags)} if flags else {}

@@ -50,11 +50,16 @@ def test_labels_work_from_the_start_and_follow_the_polled_file(base, tmp_path):
             version, _ = stubs.predict(predict_request("m", label="stable", x=ROWS))
             return int(response.headers["X-Model-Version"]), version
 
+        def replace_file(text):
+            """In one step, or a poll could find it empty."""
+            (tmp_path / "new").write_text(text)
+            (tmp_path / "new").replace(file)
+
         assert stable() == (1, 1)
-        file.write_text("model_config_list { broken")
+        replace_file("model_config_list { broken")
         eventually(lambda: "broken" in server.log)
         assert stable() == (1, 1)
-        file.write_text(config(base, 2))
+        replace_file(config(base, 2))
         eventually(lambda: stable() == (2, 2))
 
 
@@ -78,6 +83,7 @@ def test_the_usual_flags_work_together(base, tmp_path):
             np.testing.assert_allclose(scores, models.expected(ROWS), rtol=1e-5)
             counted = ':tensorflow:serving:request_count{model_name="named",status="OK"} 2'
             assert counted in server.get("/monitoring/prometheus/metrics").text
+            eventually(lambda: "no effect" in server.log)
             assert server.log.count("no effect in nightgate: --rest_api_num_threads, --grpc") == 1
 
 

@@ -35,15 +35,19 @@ def test_a_collapsed_version_never_answers_and_everyone_is_told(base):
             'nightgate_verdict{model="m",version="2",verdict="refused"} 1'
             in server.get("/metrics").text
         )
-        assert server.events("refused")[0]["level"] == "warning"
+        assert eventually(lambda: server.events("refused"))[0]["level"] == "warning"
         assert (
             eventually(lambda: hook.posts)[0].items() >= {"event": "refused", "version": 2}.items()
         )
         with Stubs(server.grpc_address) as stubs:
             call = stubs.channel.unary_unary("/nightgate.Gate/GetSanity")
-            answer = call(gate_pb2.SanityRequest(model_name="m").SerializeToString())
-        report = json.loads(gate_pb2.SanityResponse.FromString(answer).report_json)
-        assert report["versions"][0] == server.sanity("m")["versions"][0]
+
+            def newest_over_grpc():
+                answer = call(gate_pb2.SanityRequest(model_name="m").SerializeToString())
+                report = json.loads(gate_pb2.SanityResponse.FromString(answer).report_json)
+                return report["versions"][0]
+
+            eventually(lambda: newest_over_grpc() == server.sanity("m")["versions"][0])
 
         models.place(models.logistic(bias=0.25), base, 3)
         server.wait_until_live("m", 3)

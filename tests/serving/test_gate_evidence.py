@@ -70,7 +70,7 @@ def test_after_several_broken_nights_it_falls_back_as_far_as_it_takes(base, fact
         for version in (2, 3):
             server.wait_for_verdict("m", version, "refused")
         eventually(lambda: len(server.events("live")) > 1)
-        assert [event["version"] for event in server.events("live")] == [4, 1]
+        eventually(lambda: [event["version"] for event in server.events("live")] == [4, 1])
 
 
 def test_one_request_that_only_the_new_version_fails_rolls_nothing_back(base):

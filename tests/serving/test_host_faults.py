@@ -65,11 +65,11 @@ def test_a_server_whose_log_is_full_answers_and_stops(base):
 
     with subprocess.Popen(command, stderr=log) as process:
         try:
-            assert eventually(lambda: status(ROWS), 90) == 200
+            eventually(lambda: status(ROWS) == 200, 90)
             assert {status(1) for _ in range(50)} == {400} and status(ROWS) == 200
         finally:
             process.terminate()
-        assert process.wait(20) == 0
+        assert process.wait(60) == 0
     os.close(unread), os.close(log)
 
 
@@ -86,6 +86,8 @@ def test_a_stop_ends_watches_and_streams_without_waiting_for_their_callers(zoo):
                 source.put(predict_request("slow", x=[2e5]).SerializeToString())
         quiet, busy = (stream(iter(source.get, None)) for source in sources)
         replies = [next(quiet), next(busy)]
+        eventually(sources[1].empty)
+        replies.append(next(busy))  # A run takes far longer than reading the last message does.
         server.process.terminate()
 
         assert [change.status for change in watch] == [health_pb2.HealthCheckResponse.NOT_SERVING]

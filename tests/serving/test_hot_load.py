@@ -30,7 +30,8 @@ def test_swaps_under_load_fail_no_request_and_each_answer_names_its_version(base
             models.place(models.logistic(bias=0.25 * (version % 2 == 0)), base, version)
             eventually(lambda version=version: version in load.versions)
         server.wait_until_live("m", 7)
-        assert server.states("m") == {7: "AVAILABLE"} | dict.fromkeys(range(1, 7), "END")
+        states = {7: "AVAILABLE"} | dict.fromkeys(range(1, 7), "END")
+        eventually(lambda: server.states("m") == states)
 
     assert load.failures == []
     for version, rows, outputs in load.answers:
@@ -78,7 +79,7 @@ def test_corrupt_versions_are_explained_and_the_old_one_serves_on(base, tmp_path
         eventually(lambda: server.states("m") == {4: "END", 3: "END", 2: "END", 1: "AVAILABLE"})
         status = server.get("/v1/models/m/versions/3").json()["model_version_status"][0]["status"]
         assert status["error_code"] != "OK"
-        assert len(server.events("failed")) == 3
+        eventually(lambda: len(server.events("failed")) == 3)
 
 
 def test_a_graph_pinned_to_a_parameter_server_is_served_and_left_as_it_is(base, tmp_path):
@@ -99,7 +100,7 @@ def test_serving_goes_on_without_the_directory_even_through_a_new_worker(base, t
         assert not base.exists()
 
         base.mkdir()
-        eventually(lambda: "no versions" in server.alerts("m")["storage"])
+        eventually(lambda: "no versions" in server.alerts("m").get("storage", ""))
         os.kill(server.pids("worker")[0], signal.SIGKILL)
         server.session.close()
         eventually(lambda: len(server.events("started")) == 4)
@@ -110,7 +111,7 @@ def test_serving_goes_on_without_the_directory_even_through_a_new_worker(base, t
         (tmp_path / "away").rename(base)
         models.place(models.logistic(bias=0.25), base, 2)
         server.wait_until_live("m", 2)
-        assert server.sanity("m")["storage"] == "ok"
+        eventually(lambda: server.sanity("m")["storage"] == "ok")
 
 
 def test_deleting_the_newest_version_goes_back_and_overwriting_one_is_reported(base):
@@ -141,6 +142,7 @@ def test_versions_go_by_number_and_other_names_are_mentioned_once(base):
         models.place(models.logistic(), base, name)
     (base / "notes.txt").touch()
     with Server(base) as server:
+        eventually(lambda: "skipping" in server.log)
         time.sleep(1.2)  # Two more polls.
         assert server.states("m") == {10: "AVAILABLE"}
         assert server.log.count("skipping 0.1, notes.txt, v1") == 1

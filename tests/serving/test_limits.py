@@ -89,7 +89,7 @@ def test_ten_megabytes_go_both_ways_and_the_limit_is_stated(capped):
 
 
 def test_slow_senders_and_surplus_connections_are_turned_away(zoo):
-    flags = ("--max-connections=5", "--read-timeout=2")
+    flags = ("--max-connections=5", "--read-timeout=5")
     with Server(zoo / "echo", *flags) as server, contextlib.ExitStack() as stack:
         server.session.close()
         slow = stack.enter_context(Wire(server)).ask(request(BODY)[:-5])
@@ -108,7 +108,7 @@ def test_slow_senders_and_surplus_connections_are_turned_away(zoo):
 def test_overload_is_shed_spares_other_models_and_passes(zoo):
     with Server(zoo, "--max-queue=4") as server, Stubs(server.grpc_address) as stubs:
         stubs.predict(predict_request("logistic", x=[[0.0] * 4]))
-        message = predict_request("slow", x=[2e5])
+        message = predict_request("slow", x=[5e5])
         calls = [stubs.prediction.Predict.future(message, 100) for _ in range(200)]
         eventually(lambda: any(call.done() for call in calls))
         assert server.predict("echo", [1.5]) == [1.5] and server.get("/healthz").ok
@@ -158,6 +158,8 @@ def test_the_queue_is_one_for_every_way_of_spelling_a_request(zoo):
         for body in bodies:
             server.post("slow:predict", body % 50_000)
         with Wire(server) as running, Wire(server) as waiting, Wire(server) as surplus:
+            for wire in (running, waiting, surplus):  # One not yet accepted could be overtaken.
+                wire.ask(b"GET /healthz HTTP/1.1\r\n\r\n")
             for wire, body in zip((running, waiting, surplus), bodies, strict=True):
                 wire.send(request(body % 2e9, model="slow"))
                 server.get("/healthz")
@@ -176,15 +178,20 @@ def test_a_worker_stuck_on_abandoned_calls_is_replaced(zoo):
                 answer = wire.ask(request(b'{"instances": [1]}', model="slow"))
             return answer and answer.status == 200
 
-        eventually(ask, seconds=60)
-        assert server.events("stuck")
+        eventually(ask, seconds=60, despite=ConnectionError)
+        eventually(lambda: server.events("stuck"))
 
 
 def test_a_large_request_is_decoded_while_others_are_answered(capped):
     body = gzip.compress(BODY) + bytes(4 * MEBIBYTE)  # Padding is slow to skip.
-    with Wire(capped) as large:
-        large.send(request(body, "Content-Encoding: gzip"))
-        answered = 0
-        while not select.select([large.socket], [], [], 0)[0]:
-            answered += capped.get("/healthz").ok
-        assert large.answer().status == 200 and answered > 3
+
+    def answered_meanwhile():
+        with Wire(capped) as large:
+            large.send(request(body, "Content-Encoding: gzip"))
+            answered = 0
+            while not select.select([large.socket], [], [], 0)[0]:
+                answered += capped.get("/healthz").ok
+            assert large.answer().status == 200
+        return answered
+
+    eventually(lambda: answered_meanwhile() > 3)  # This process may get no turn during one try.

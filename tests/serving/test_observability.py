@@ -1,5 +1,5 @@
 import json
-import shutil
+import re
 
 import grpc
 import pytest
@@ -102,17 +102,20 @@ def test_the_prediction_log_is_sampled_and_rotated_and_its_failure_fails_no_requ
     with Server(base, *flags) as server:
 
         def records():
-            lines = (line for f in folder.iterdir() for line in f.read_text().split("\n")[:-1])
-            return list(map(json.loads, lines))
+            """Nothing until the last few are being written, or if a file was rotated meanwhile."""
+            first, second = ({f: f.read_text() for f in folder.iterdir()} for _ in range(2))
+            found = [json.loads(line) for text in first.values() for line in text.split("\n")[:-1]]
+            return first == second and any(int(r["request_id"]) > 950 for r in found) and found
 
         for number in range(1000):
             server.post("m:predict", {"instances": ROWS}, headers={"X-Request-Id": str(number)})
-        eventually(lambda: max(int(record["request_id"]) for record in records()) > 950)
-        assert 400 < len(records()) < 600 and len(list(folder.iterdir())) > 1
-        assert records()[0]["version"] == 1 and records()[0]["inputs"] == {"x": ROWS}
-        assert records()[0]["outputs"]["y"] == pytest.approx(models.expected(ROWS), rel=1e-5)
+        found = eventually(records, despite=FileNotFoundError)
+        # The server draws its own sample. These bounds are over six standard deviations out.
+        assert 375 < len(found) < 600 and len(list(folder.glob("predictions-*"))) > 1
+        assert found[0]["version"] == 1 and found[0]["inputs"] == {"x": ROWS}
+        assert found[0]["outputs"]["y"] == pytest.approx(models.expected(ROWS), rel=1e-5)
 
-        shutil.rmtree(folder)
+        folder.rename(tmp_path / "gone")
         for _ in range(600):
             server.predict("m", ROWS)
-        assert 'lost_total{reason="write_failed"} 0\n' not in server.get("/metrics").text
+        eventually(lambda: re.search('"write_failed"} [1-9]', server.get("/metrics").text))

@@ -1,11 +1,11 @@
 import os
 import signal
-import socket
 import tempfile
 from pathlib import Path
 
 import pytest
 import requests
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 from nightgate_core.cpus import usable_cpus
@@ -14,6 +14,7 @@ from tests.support.command import eventually, nightgate
 from tests.support.load import Load
 from tests.support.server import Server, free_ports
 from tests.support.upstream import Stubs, predict_request
+from tests.support.wire import Wire, request
 
 ROWS = models.rows(2)
 
@@ -43,8 +44,8 @@ def test_every_scrape_has_every_request_even_after_a_worker_is_killed(base):
                     stubs.predict(predict_request("m", x=ROWS))
                     server.predict("m", ROWS)
             server.session.close()
+        eventually(lambda: server.sanity("m")["outputs"]["y"]["live"]["count"] == 400)
         live = server.sanity("m")["outputs"]["y"]["live"]
-        assert live["count"] == 400
         assert live["mean"] == pytest.approx(models.expected(ROWS).mean(), 1e-4)
         assert live["variance"] == pytest.approx(models.expected(ROWS).var(), 1e-3)
 
@@ -86,17 +87,19 @@ def test_a_stop_signal_finishes_accepted_requests_and_leaves_nothing_behind(tmp_
         tempfile.TemporaryDirectory() as scratch,
         Server(tmp_path / "slow", env={"TMPDIR": scratch}) as server,
         Stubs(server.grpc_address) as stubs,
-        socket.create_connection(("127.0.0.1", server.http_port)) as raw,
+        Wire(server, 60) as wire,
     ):
         stubs.predict(predict_request("slow", x=[5e4]))
+        assert wire.ask(b"GET /healthz HTTP/1.1\r\n\r\n").status == 200
         over_grpc = stubs.prediction.Predict.future(predict_request("slow", x=[1e6] * 9), 60)
-        body = b'{"instances": [1000000]}'
-        raw.sendall(b"POST /v1/models/slow:predict HTTP/1.1\r\nContent-Length: 24\r\n\r\n" + body)
+        wire.send(request(b'{"instances": [1000000]}', model="slow"))
+        # Answers to later calls show that the server has read those two.
+        health_pb2_grpc.HealthStub(stubs.channel).Check(health_pb2.HealthCheckRequest(), 30)
         assert server.get("/healthz").ok
         os.killpg(server.process.pid, number)
 
-        answer = raw.makefile("rb").read()
-        assert answer.startswith(b"HTTP/1.1 200") and b"Connection: close" in answer
+        answer = wire.answer()
+        assert (answer.status, answer.headers["Connection"], wire.answer()) == (200, "close", None)
         assert over_grpc.result().outputs["y"].float_val[0] == 1e6
         assert server.process.wait(30) == 0
         assert list(Path(scratch).iterdir()) == []

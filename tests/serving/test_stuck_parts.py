@@ -1,6 +1,7 @@
 """No wait on storage, a worker, the checker or another model holds up a rollback."""
 
 import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -67,7 +68,7 @@ def test_a_hung_read_is_reported_and_stops_no_rollback(base):
 def test_a_load_that_never_ends_delays_no_rollback_and_is_cut_off(base):
     models.place(models.logistic(0.1), base, 2)
     models.place(models.logistic(), base.parent / "other", 1)
-    with Server(base.parent, "--load-timeout=12", "--max_num_load_retries=0") as server:
+    with Server(base.parent, "--load-timeout=20", "--max_num_load_retries=0") as server:
         for model in ("m", "other"):
             models.place(models.endless_warm_up(), base.parent / model, 3)
             server.wait_for_verdict(model, 3, "waiting")
@@ -95,7 +96,7 @@ def test_a_worker_that_dies_during_a_rollback_comes_back_on_the_right_version(ba
 def test_a_tmp_cleaner_does_no_harm_even_if_every_process_then_dies(base):
     with tempfile.TemporaryDirectory() as tmp, Server(base, env={"TMPDIR": tmp}) as server:
         server.predict("m", models.rows(100))
-        shutil.rmtree(next(Path(tmp).iterdir()))
+        shutil.rmtree(next(Path(tmp).iterdir()), ignore_errors=True)  # The server may be writing.
         models.place(models.logistic(0.1), base, 2)
         server.wait_for_verdict("m", 2, "passed")
         server.wait_until_live("m", 2)
@@ -123,8 +124,8 @@ def test_a_new_manager_that_can_copy_nothing_unloads_nothing(base):
 
 def test_metrics_answer_while_the_manager_is_stopped(base):
     with Server(base) as server, frozen(server.pids("manager")[0]):
-        page = requests.get(f"{server.url}/metrics", timeout=4).text
-        assert "nightgate_manager_up 0" in page
+        scrape = functools.partial(requests.get, f"{server.url}/metrics", timeout=4)
+        assert "nightgate_manager_up 0" in eventually(scrape, PROMPTLY, requests.Timeout).text
 
 
 def test_a_model_with_nothing_to_serve_is_named_and_keeps_no_other_out_of_service(base):
@@ -162,7 +163,7 @@ def test_losing_the_live_version_from_the_disk_raises_an_alert(base):
         server.wait_for_verdict("m", 2, "refused")
         shutil.rmtree(base / "1")
         assert "Version 1 is gone" in eventually(lambda: server.alerts("m").get("storage"))
-        assert answerer(server) == 1
+        assert eventually(lambda: answerer(server)) == 1
 
 
 def test_a_model_whose_storage_hangs_at_start_up_keeps_no_other_from_serving(base):

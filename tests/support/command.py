@@ -1,5 +1,6 @@
 """Runs the installed command, and finds the optional outside data."""
 
+import contextlib
 import subprocess
 import sys
 import time
@@ -23,10 +24,12 @@ def nightgate(*words, expect=0, timeout=180, **options):
     return done
 
 
-def eventually(condition, seconds=30):
-    """Returns the first true value of `condition()`."""
+def eventually(condition, seconds=30, despite=()):
+    """Returns the first true value of `condition()`. An exception in `despite` counts as false."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        with contextlib.suppress(despite):
+            if value := condition():
+                return value
         assert time.monotonic() < deadline, f"still false after {seconds} s"
         time.sleep(0.02)
-    return value

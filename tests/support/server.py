@@ -1,6 +1,8 @@
 """Starts `nightgate serve` on free loopback ports, and talks to it."""
 
+import collections
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -13,13 +15,31 @@ import requests
 
 from tests.support.command import NIGHTGATE, eventually
 
+# These are below the ports that the system hands out, to outgoing connections too.
+_PORTS = range(23_000, 30_000)
+_candidates = itertools.islice(itertools.cycle(_PORTS), os.getpid() * 101 % len(_PORTS), None)
+_reservations = collections.deque()
+_MAX_RESERVATIONS = 64
+
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [held.getsockname()[1] for held in sockets]
+    """Ports that stay free until a server gets round to them, though other tests run meanwhile."""
+    return list(itertools.islice(filter(_reserve, _candidates), count))
+
+
+def _reserve(port):
+    """Holding the UDP port of the same number tells other runs that this one is taken."""
+    reservation = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        reservation.bind(("127.0.0.1", port))
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        reservation.close()
+        return False
+    _reservations.append(reservation)
+    if len(_reservations) > _MAX_RESERVATIONS:
+        _reservations.popleft().close()
+    return True
 
 
 class Server:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from nightgate_core.runtime.scoring import main_output
 from nightgate_core.versions.manifest import read_manifest
 from nightgate_training.tables import to_tensors
 from tests.support.command import NIGHTGATE, eventually, nightgate
+from tests.support.server import free_ports
 
 PLANS = {"basic": -1.0, "plus": 0.0, "max": 1.5}
 
@@ -70,9 +70,7 @@ def versions(base):
 
 
 def free_addresses(count):
-    with contextlib.ExitStack() as held:
-        taken = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{each.getsockname()[1]}" for each in taken]
+    return [f"127.0.0.1:{port}" for port in free_ports(count)]
 
 
 def tf_config(cluster, job, index):

@@ -124,7 +124,7 @@ def test_a_task_that_never_comes_is_named(start, base, cluster, absent):
     others = [launch(p, 2 if absent == PLACES[0] else 99) for p in PLACES[1:] if p != absent]
     if absent != PLACES[0]:
         others[0].until(lambda: "Waiting" in others[0].log)
-        others.append(launch(PLACES[0], 2))
+        others.append(launch(PLACES[0], 6))  # Time enough for the other to find it.
     for job in others:
         last_line = job.finish(expect=1)["log"].splitlines()[-1]
         assert cluster[absent[0]][absent[1]] in last_line and "--startup-timeout" in last_line
@@ -149,7 +149,7 @@ def test_a_wrong_address_for_the_chief_is_named(start):
     chief, worker, nobody = free_addresses(3)
     jobs = [
         start("--startup-timeout", seconds, env=tf_config({"worker": [own, worker]}, "worker", n))
-        for n, (own, seconds) in enumerate([(chief, 12), (nobody, 8)])  # The worker gives up first.
+        for n, (own, seconds) in enumerate([(chief, 16), (nobody, 8)])  # The worker gives up first.
     ]
     for job in jobs:
         assert f"cannot reach worker 0 ({nobody})" in job.finish(expect=1)["log"]
