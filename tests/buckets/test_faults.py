@@ -157,6 +157,12 @@ def test_what_another_tool_uploads_under_the_same_number_stays(base, relay, fore
     assert contents(theirs) == contents(foreign)
 
 
+def test_a_store_that_renames_a_file_is_not_tried_for_ever(s3, relay):
+    relay.rewrite = lambda content: content.replace(b"/a note", b"/A note")
+    with pytest.raises(NightgateError, match=r"/3/A note.* is not as it was uploaded"):
+        publish(s3)
+
+
 @pytest.mark.parametrize("kind", list(BUCKETS))
 def test_a_large_file_is_tagged_and_replaces_none(base, tmp_path):
     (source := tmp_path / "large").write_bytes(bytes(6 << 20))

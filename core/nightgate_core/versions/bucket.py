@@ -51,6 +51,7 @@ _PACE = Pace(record_seconds=180, answer_seconds=10, closer_look_seconds=_CLOSER_
 _MIN_DEADLINE_SECONDS = 10  # The first request may have to fetch a token, and each is retried.
 _WRITE_SECONDS = 10  # A decision follows its announcement within this long.
 _WATCH_SECONDS = 0.5
+_MAX_COLLISIONS = 3  # So many in a row are no chance: the store is changing what it is sent.
 
 
 class _Overtaken(Exception):
@@ -209,12 +210,17 @@ class BucketStore(RecordingStore):
 
     @with_deadline
     def commit(self, attempt: Attempt) -> BucketPath:
+        collisions = 0
         while True:
-            with contextlib.suppress(_Overtaken, FolderTaken):
+            try:
                 self._require_highest(attempt.number)
                 with self._uploading(attempt, folder := self._base / str(attempt.number)):
                     self._require_highest(attempt.number, own=folder.name)
                 return folder
+            except (_Overtaken, FolderTaken) as error:
+                collisions += isinstance(error, FolderTaken)
+                if collisions == _MAX_COLLISIONS:
+                    raise
             attempt.number = self._claim_number()
 
     def _require_highest(self, number: int, own: str = "") -> None:

@@ -122,8 +122,11 @@ def _upload(export: Path, folder: BucketPath) -> Files:
         in_parallel(upload, names)
         sent |= names
         files = folder.walk(note_progress)
-        if not sent == files.keys() == set(_uploaded(folder, files)):
-            raise FolderTaken(f"Something else wrote to {folder} during the upload.")
+        if odd := (sent | files.keys()) - sent.intersection(_uploaded(folder, files)):
+            raise FolderTaken(
+                f"{folder / min(odd)} is not as it was uploaded, so nothing was published. Stop "
+                "whatever else is writing there."
+            )
     return files
 
 
