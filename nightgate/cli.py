@@ -38,11 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         return 2
     try:
-        try:
-            return _run(list(sys.argv[1:] if argv is None else argv))
-        finally:
-            if sys.stdout:  # Left to Python's exit, a failure here would be printed.
-                sys.stdout.flush()
+        return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         for output in _abandoned_outputs():
             os.dup2(os.open(os.devnull, os.O_WRONLY), output)
@@ -61,8 +57,12 @@ def _abandoned_outputs() -> list[int]:
 def _run(words: list[str]) -> int:
     command = words[0] if words else ""
     try:
-        arguments = _parser(chosen=command).parse_args(words)
-        return int(arguments.run(arguments))
+        try:
+            arguments = _parser(chosen=command).parse_args(words)
+            return int(arguments.run(arguments))
+        finally:
+            if sys.stdout:  # Left to Python's exit, a failure here could not be handled.
+                sys.stdout.flush()
     except (NightgateError, OSError) as error:
         if isinstance(error, BrokenPipeError) and _abandoned_outputs():
             raise
