@@ -6,8 +6,8 @@ is left to the general reader.
 """
 
 import contextlib
-import itertools
 import re
+import struct
 from collections.abc import Hashable
 from typing import Any
 
@@ -67,10 +67,11 @@ class Template:
         if self._id_place is not None:
             id = holes.pop(self._id_place).decode()
         if self._is_binary:
-            ends = list(itertools.accumulate(map(int, holes), initial=end))
-            if ends[-1] != len(body) or length != b"%d" % end:
+            try:  # The sizes make a format such as `4s11s`, which must cover the rest exactly.
+                parts = struct.unpack(b"%bs" % b"s".join(holes), body[end:])
+            except struct.error:
                 return None
-            return [body[start:stop] for start, stop in itertools.pairwise(ends)], id
+            return (list(parts), id) if length == b"%d" % end else None
         if end != len(body) or length:
             return None
         try:
