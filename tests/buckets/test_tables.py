@@ -47,6 +47,7 @@ def test_files_folders_and_globs(lake, s3):
         "t/*/*.csv",
         "t/day=[2]",
         "t?",
+        "t/day=2/[0_]*",
         "**/*.csv",
         "t/**/day=2",
         "**/t2/**",

@@ -115,6 +115,15 @@ def test_damage_is_located(write, read, name, content, fault):
         read(write(content, name))
 
 
+def test_a_glob_passes_over_the_marks_of_spark_and_hadoop(tmp_path, write, read):
+    write("x,y\n1,a\n", "day=1/part-0.csv")
+    write('{"committer": "magic"}', "day=1/_SUCCESS")
+    write("", "day=1_$folder$")
+    write("x,y\n2,b\n", "day=1/_late.csv")
+    assert read(tmp_path / "day=*")["x"] == read(tmp_path / "day=1/*")["x"] == [1]
+    assert read(tmp_path / "day=1/_*.csv")["x"] == read(tmp_path / "*/_late.csv")["x"] == [2]
+
+
 def test_directories_and_globs_read_each_file_once_in_order(tmp_path, write, read):
     write("a,b\n2,x\n", "days/2/part.csv")
     first = write('{"B": "x", "A": 1}', "days/1/part.jsonl")

@@ -57,10 +57,26 @@ def find_files(
 def _matches(source: str | Path) -> list[Path]:
     location = parse_location(source) if is_url(str(source)) else Path(source).expanduser()
     if isinstance(location, BucketPath):
-        return local_matches(location)
-    if location.exists():
-        return [location]
-    return sorted(map(Path, glob.glob(str(location), recursive=True)))  # noqa: PTH207
+        matches = local_matches(location)
+    elif location.exists():
+        matches = [location]
+    else:
+        matches = sorted(map(Path, glob.glob(str(location), recursive=True)))  # noqa: PTH207
+    # As a folder does, a wildcard passes over the marks that Spark and Hadoop leave beside a table.
+    marks = {
+        path
+        for path in matches
+        if path.name != location.name and path.is_file()
+        if not path.stat().st_size or (_is_hidden(path.name) and not _is_hidden(location.name))
+    }
+    if marks:
+        names = listed(sorted({path.name for path in marks}), 5)
+        say(f"{source}: skipped {counted(len(marks), 'file')} as hidden or empty: {names}.")
+    return [path for path in matches if path not in marks]
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "_")) and "=" not in name
 
 
 def _tables_under(folder: Path, options: ReadOptions) -> list[Path]:
@@ -103,7 +119,7 @@ def _walk(
             return
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from error
     for entry in entries:
-        hides = is_hidden or (entry.name.startswith((".", "_")) and "=" not in entry.name)
+        hides = is_hidden or _is_hidden(entry.name)
         if entry.is_dir():
             yield from _walk(folder / entry.name, above | {real}, is_hidden=hides)
         else:
