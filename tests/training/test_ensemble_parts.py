@@ -190,11 +190,28 @@ def test_quantiles_move_as_far_as_rows_show(interval, deviation, count, allows_l
     np.testing.assert_allclose(block.estimates(moved, rows)[0], [0, -reach, reach], atol=0.04)
 
 
-@pytest.mark.parametrize(("deviation", "reach"), [(0.3, 1), (0.78, 1), (2, 2.55)])
+@pytest.mark.parametrize(("deviation", "reach"), [(0.3, 1), (0.78, 1), (2, 2.56), (3.5, 4.48)])
 def test_a_backtest_only_widens_an_interval(interval, deviation, reach):
     (block, flat), rows = interval, rows_of(deviation, 20_000)
-    moved = calibration.widened(block, flat, block.estimates(flat, rows), rows)
-    np.testing.assert_allclose(block.estimates(moved, rows)[0], [0, -reach, reach], atol=0.06)
+    estimates = block.estimates(flat, rows)
+    if widening := calibration.later_widening(block, estimates, rows):
+        estimates = widening(block.objective, estimates, None)
+    np.testing.assert_allclose(estimates[0], [0, -reach, reach], rtol=0.025)
+
+
+def test_an_interval_is_widened_only_after_the_last_day_and_more_as_time_passes(interval):
+    (block, flat), rows = interval, rows_of(2, 20_000)
+    block = Block(Linear(replace(block.network.features, time=0)), block.recipe, 1)
+    rows[:, 0] = 100 + np.arange(len(rows)) % 10
+    widening = calibration.later_widening(block, block.estimates(flat, rows), rows)
+    days = np.float32([[50], [109], [110], [114.5], [119], [140], [9999], [np.nan]])
+    found = widening(block.objective, block.estimates(flat, rows[: len(days)]), days).numpy()
+    early, last, next_day, middle, end, late, remote, unknown = found[:, 2]
+    assert early == last == 1 < next_day < middle == unknown < end < late == remote
+    assert middle == pytest.approx(2.56, rel=0.05)
+    np.testing.assert_allclose(
+        found[:, :2], np.column_stack([np.zeros(len(days)), -found[:, 2]]), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,14 @@ import numpy as np
 
 from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Array
-from nightgate_core.statistics.estimates import EPSILON, auc, logit, standard_error, standardised
+from nightgate_core.statistics.estimates import (
+    EPSILON,
+    auc,
+    logit,
+    ranks,
+    standard_error,
+    standardised,
+)
 from nightgate_core.versions.limits import Limits
 from nightgate_core.versions.manifest import TableFacts
 from nightgate_core.versions.verdict import Finding, finding
@@ -145,14 +152,9 @@ def agreement(predictions: Array, targets: Array, *, by_rank: bool = False) -> A
     By rank, a few huge labels cannot decide it.
     """
     if by_rank:
-        predictions, targets = (np.apply_along_axis(_ranks, 0, t) for t in (predictions, targets))
+        predictions, targets = (np.apply_along_axis(ranks, 0, t) for t in (predictions, targets))
     products: Array = (standardised(predictions) * standardised(targets)).mean(axis=1)
     return products
-
-
-def _ranks(values: Array) -> Array:
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((counts.cumsum() - counts / 2)[places])
 
 
 def metrics(truth: Labelled, predictions: Array) -> dict[str, float]:

@@ -16,6 +16,12 @@ def logit(probabilities: Array | float) -> Array:
     return odds
 
 
+def ranks(values: Array) -> Array:
+    """Equal values share the middle of their places."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - counts / 2)[places])
+
+
 def standard_error(values: Array, *, in_time_order: bool = False) -> float:
     """The standard error of the mean. Neighbours in time are alike, so they count for less."""
     if len(values) < 2:

@@ -28,6 +28,7 @@ from nightgate_training.features.encoding import FEATURES_FILE
 from nightgate_training.networks.built_in import Network, joined
 from nightgate_training.networks.objective import Objective
 from nightgate_training.networks.optimizers import Tensor
+from nightgate_training.networks.widening import Widening
 
 v1 = tf.compat.v1
 
@@ -38,7 +39,9 @@ _MAX_CONSTANT_BYTES = 64 << 10
 _COUNT = re.compile(r"-?(0|[1-9][0-9]?)(\.0+)?\+?")
 
 
-def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> None:
+def write_export(
+    path: Path, network: Network, weights: Mapping[str, Array], widening: Widening | None
+) -> None:
     weights = {**weights, **{name: t.numpy() for name, t in network.tables(weights).items()}}
     with tf.Graph().as_default(), v1.Session() as session:
         initial = {name: v1.placeholder(tf.float32, array.shape) for name, array in weights.items()}
@@ -55,7 +58,7 @@ def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> 
         builder.add_meta_graph_and_variables(
             session,
             ["serve"],
-            _Graph(network, tensors).signatures(),
+            _Graph(network, tensors, widening).signatures(),
             main_op=v1.tables_initializer(),
             clear_devices=True,
             strip_default_attrs=True,
@@ -69,9 +72,11 @@ def write_export(path: Path, network: Network, weights: Mapping[str, Array]) -> 
 class _Graph:
     """Builds each signature's inputs and outputs, around one copy of the weights."""
 
-    def __init__(self, network: Network, weights: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, network: Network, weights: Mapping[str, Tensor], widening: Widening | None
+    ) -> None:
         self._network, self._schema = network, network.features.schema
-        self._weights = weights
+        self._weights, self._widening = weights, widening
         self._raw_inputs, self._packing = RawInputs(network.features), Packing(self._schema)
 
     def signatures(self) -> dict[str, Tensor]:
@@ -109,8 +114,11 @@ class _Graph:
     def _answers(self, packed: Mapping[str, Tensor]) -> dict[str, Tensor]:
         numbers, ids = self._raw_inputs(packed.get(NUMBERS), packed.get(TEXTS))
         objective = Objective(features := self._network.features)
-        outputs = self._network(self._weights, numbers, ids)
-        table = objective.predictions(objective.estimates(outputs))
+        estimates = objective.estimates(self._network(self._weights, numbers, ids))
+        if self._widening:
+            times = None if features.time is None else numbers[:, features.time, None]
+            estimates = self._widening(objective, estimates, times)
+        table = objective.predictions(estimates)
         if classes := list(self._schema.classes):
             likeliest = tf.gather(classes, tf.argmax(table, axis=1))
             answers = {CLASS_OUTPUT: likeliest, PROBABILITIES_OUTPUT: table}

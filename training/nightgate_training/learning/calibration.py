@@ -3,16 +3,19 @@
 Rows are encoded, so they end with their labels and their weight.
 """
 
+import bisect
+
 import numpy as np
 import tensorflow as tf
 
 from nightgate_core.data.tensors import Array
 from nightgate_training.learning.block import Block
+from nightgate_training.networks.widening import Widening
 
 _SCALES = np.exp(np.linspace(-0.7, 0.7, 29))
 _PRIOR_DEVIATION = 0.15  # Of the scale's logarithm. It keeps a few rows from moving it far.
 _BISECTIONS = 14
-_WIDENINGS = np.geomspace(1, 5, 81)
+_DEVIATIONS = [0.0, *np.geomspace(0.001, 5, 500).tolist()]
 _LUCK = 1.5  # In standard errors: how far a share of misses may be from the promised one by chance.
 
 
@@ -73,21 +76,24 @@ def coverage_shifts(
     return np.array(shifts, np.float32)
 
 
-def widened(block: Block, flat: Array, estimates: Array, rows: Array) -> Array:
-    """Moves the quantiles away from the mean, as far as a backtest's `rows` show they must."""
-    levels, weights = block.objective.levels, rows[:, -1]
-    sides, promised = np.sign(levels - 0.5), np.minimum(levels, 1 - levels)[levels != 0.5]
-    residuals, reaches = rows[:, -2:-1] - estimates[:, :1], estimates[:, 1:] - estimates[:, :1]
+def later_widening(block: Block, estimates: Array, rows: Array) -> Widening | None:
+    """The least that gives a backtest's `rows`, which are the latest, their promised coverage."""
+    objective, time, weights = block.objective, block.network.features.time, rows[:, -1]
+    sides = np.sign(objective.levels - 0.5)
+    promised = np.minimum(objective.levels, 1 - objective.levels)[sides != 0].sum()
+    times, start, end, lead = None, 0.0, 0.0, 1.0
+    if time is not None and len(distinct := np.unique(rows[np.isfinite(rows[:, time]), time])):
+        times, end = rows[:, time, None], float(distinct[-1])
+        start = float(distinct[0] - (np.diff(distinct).min() if len(distinct) > 1 else 1))
+        lead = (end + float(distinct[0])) / 2 - start
 
-    def is_enough(factor: float) -> bool:
-        missed = weights @ (sides * (residuals - factor * reaches) > 0) / weights.sum()
-        return bool(
-            missed.sum() <= promised.sum() + np.hypot.reduce([0, *_luck(promised, weights)])
-        )
+    def is_enough(deviation: float) -> bool:
+        quantiles = Widening(deviation, start, lead)(objective, estimates, times)[:, 1:].numpy()
+        missed = weights @ (sides * (rows[:, -2:-1] - quantiles) > 0)
+        return bool(missed.sum() <= promised * weights.sum())
 
-    # If none is enough, the misses have some other cause.
-    factor = next(filter(is_enough, _WIDENINGS.tolist()), 1.0)
-    return _changed(block, flat, np.array([1, *np.where(sides, factor, 1)]), 0)
+    deviation = _DEVIATIONS[bisect.bisect_left(_DEVIATIONS[:-1], True, key=is_enough)]
+    return Widening(deviation, end, lead) if deviation else None
 
 
 def _luck(shares: Array, weights: Array) -> Array:

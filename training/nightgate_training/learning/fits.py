@@ -48,16 +48,15 @@ def fit_one(plan: Plan, block: Block, driver: Driver, file: int, tell: Tell) -> 
             weights, note = warm_weights(Path(plan.warm_start), block.network, weights)
             tell(note)
         start = first_checkpoint(block, weights)
-    later = backtest_recipe(plan.recipe).steps if plan.backtest else 0
-    share = plan.recipe.steps / (plan.recipe.steps + later)
+    recipe = backtest_recipe(plan.recipe)
+    share = plan.recipe.steps / (plan.recipe.steps + (recipe.steps if plan.backtest else 0))
     flat, report = _fit_calibrated(plan, block, driver, start, file, within(tell, 0, share))
     if not plan.backtest:
         return Fitted(block, flat, report, None)
 
     # On the chief alone. It never starts warm, as the incumbent may know its rows.
     tell(_backtest_news(plan.backtest))
-    spool, recipe, told = plan.backtest, backtest_recipe(plan.recipe), within(tell, share, 1)
-    logs = f"{plan.summaries}/backtest"
+    spool, told, logs = plan.backtest, within(tell, share, 1), f"{plan.summaries}/backtest"
     plan = replace(plan, spool=spool, recipe=recipe, checkpoint_seconds=math.inf, summaries=logs)
     stream = RowStream.of_share(spool, file, 0, 1, recipe.seed)
     driver = Alone(block, Feed(recipe, block, stream))

@@ -56,12 +56,11 @@ def fit(
 
     judged.settle()
     course, best, last = judged.course, judged.best, driver.state()[AVERAGE]
-    loss = judged.loss(last)
     # Where more steps do no harm, a slightly better score earlier on is the validation rows' luck.
     prefers_last = recipe.model == "linear" or not recipe.stops_early
     kept_step, kept_loss = course.best_step, course.best_loss
     luck = min(_LUCK_OF_ONE_ROW / math.sqrt(len(validation)), _MAX_LUCK)
-    if prefers_last and loss <= course.best_loss * (1 + luck):
+    if prefers_last and (loss := judged.loss(last)) <= course.best_loss * (1 + luck):
         best, kept_step, kept_loss = last, course.step, loss
     tell(
         f"Trained for {course.step:,} steps ({epochs(plan, course.step):.1f} epochs). "

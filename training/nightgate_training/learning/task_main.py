@@ -110,23 +110,19 @@ def _network(plan: Plan) -> Network:
 
 
 def _export(plan: Plan, fitted: Fitted, file: int) -> Trained:
-    block, flat, features, later = (
-        fitted.block,
-        fitted.flat,
-        plan.features,
-        fitted.backtest_estimates,
-    )
+    block, flat, features = fitted.block, fitted.flat, plan.features
+    later, widening = fitted.backtest_estimates, None
     held_out = plan.spool.read(file, plan.spool.gate)[:, : features.row_width]
     if features.quantiles:
         estimates = block.estimates(flat, held_out)
         flat = calibration.with_coverage(block, flat, estimates, held_out, allows_luck=True)
         if plan.backtest and later is not None and plan.is_backtest_later:
             rows = plan.backtest.read(file, plan.backtest.gate)[:, : features.row_width]
-            flat = calibration.widened(block, flat, later, rows)
+            widening = calibration.later_widening(block, later, rows)
     shutil.rmtree(plan.export, ignore_errors=True)
     weights = {name: weight.numpy() for name, weight in block.unpack(flat).items()}
     try:
-        write_export(Path(plan.export), block.network, weights)
+        write_export(Path(plan.export), block.network, weights, widening)
     except tf.errors.OpError as error:
         reason = error.message.strip().splitlines()[0]
         raise NightgateError(f"Cannot write the export: {reason}") from error

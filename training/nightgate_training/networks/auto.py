@@ -22,6 +22,7 @@ from nightgate_training.networks.curves import BENDS, SPIKES, TREND, Curves
 from nightgate_training.networks.optimizers import Tensor
 from nightgate_training.planning.recipe import Recipe, Style
 
+_CURVE_WIDTH = 8
 _MAX_CURVES_WIDTH = 128  # A wide table gets narrower curves, which bounds the first layer.
 _STYLE, _SHORTCUT = "style", "shortcut/kernel"
 _TIME_SALT, _WORD_SALT = -1, -2  # The layers' dropout has the salts from zero up.
@@ -33,7 +34,7 @@ class Auto(Dense):
     def __init__(self, features: Features, recipe: Recipe) -> None:
         self.curves, self._style = None, recipe.style
         if numbers := features.numbers:
-            width = min(max(_MAX_CURVES_WIDTH // len(numbers), 1), recipe.curve_width)
+            width = min(max(_MAX_CURVES_WIDTH // len(numbers), 1), _CURVE_WIDTH)
             self.curves = Curves(numbers, width)
         super().__init__(features, recipe)
         self.weights |= self.curves.weights if self.curves else {}

@@ -24,7 +24,7 @@ _FEW_OUTPUTS = 8
 # categories, and learns their rows by heart in the second epoch.
 _EMBEDDING_DEVIATION = 0.3
 _MAX_CURVE_DECAY = 0.002  # Few rows reach any one knot, so it has to remember longer.
-CURVE_WIDTH, TIME_DROPOUT = 8, 0.5
+TIME_DROPOUT = 0.5
 _COSINE_TOLERANCE = 0.01
 
 
@@ -62,7 +62,6 @@ class Recipe(Struct, frozen=True, kw_only=True):
     decay_steps: int
     staircase: bool
     ema_decay: float
-    curve_width: int
     style: Style
     batch_size: int  # Over all workers.
     steps: int
@@ -105,7 +104,6 @@ def choose_recipe(learning: Learning, features: Features, rows: int, workers: in
         decay_steps=learning.decay_steps or max(steps // 4, 1),
         staircase=learning.staircase,
         ema_decay=0.99 if learning.ema_decay is None else learning.ema_decay,
-        curve_width=CURVE_WIDTH,
         style=_style(features, rows, batch_size, rate) if is_auto else Style(),
         batch_size=batch_size,
         steps=steps,

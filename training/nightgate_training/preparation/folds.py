@@ -3,7 +3,7 @@
 import numpy as np
 
 from nightgate_core.data.tensors import Array
-from nightgate_training.preparation.lookups import ranks
+from nightgate_core.statistics.estimates import ranks
 from nightgate_training.preparation.scan import Scan
 from nightgate_training.preparation.split import Split, row_cells
 from nightgate_training.preparation.spool import FOLDS

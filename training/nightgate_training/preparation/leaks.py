@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nightgate_core.data.tensors import Array
+from nightgate_core.statistics.estimates import ranks
 
 _MIN_ROWS, _MAX_ROWS = 100, 20_000
 _MIN_MINORITY_ROWS = 10
@@ -24,7 +25,7 @@ def explained_share(cells: Array, labels: Array, *, is_category: bool, are_class
     if len(rows) < _MIN_ROWS or len(rows) - counts.max() < _MIN_MINORITY_ROWS:
         return 0.0
     bins, is_even = _bins(cells[rows], is_category=is_category), np.arange(len(rows)) % 2 == 0
-    ranks = (counts.cumsum() - counts / 2)[labels] - len(rows) / 2
+    centred = ranks(labels) - len(rows) / 2
     priors, loss = (counts / len(rows))[labels], 0.0
     for learned, scored in ((is_even, ~is_even), (~is_even, is_even)):
         # One made-up row in each bin pulls it towards the constant guess.
@@ -34,9 +35,9 @@ def explained_share(cells: Array, labels: Array, *, is_category: bool, are_class
             matches = np.bincount(joint[learned], minlength=joint.max() + 1)[joint[scored]]
             loss -= np.log((matches + priors[scored]) / sizes).sum()
         else:
-            sums = np.bincount(bins[learned], ranks[learned], bins.max() + 1)[bins[scored]]
-            loss += np.square(ranks[scored] - sums / sizes).sum()
-    return float(1 - loss / (-np.log(priors).sum() if are_classes else np.square(ranks).sum()))
+            sums = np.bincount(bins[learned], centred[learned], bins.max() + 1)[bins[scored]]
+            loss += np.square(centred[scored] - sums / sizes).sum()
+    return float(1 - loss / (-np.log(priors).sum() if are_classes else np.square(centred).sum()))
 
 
 def _bins(cells: Array, *, is_category: bool) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nightgate_core.data.tensors import Array
+from nightgate_core.statistics.estimates import ranks
 from nightgate_training.features.encoding import Features, Lookup, columns_of, number_places
 
 _MAX_CHOSEN = 4  # Each costs every request as much as a category does.
@@ -71,12 +72,6 @@ def _time_lookups(features: Features, numbers: Array, dates: set[int]) -> Iterat
 
 def _recur(values: Array) -> bool:
     return len(np.unique(values)) < _MAX_DISTINCT_SHARE * len(values)
-
-
-def ranks(labels: Array) -> Array:
-    """Equal labels share theirs."""
-    _, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return np.asarray((counts.cumsum() - counts / 2)[places])
 
 
 def _jaggedness(cells: Array, labels: Array) -> float:
