@@ -112,6 +112,11 @@ class Features(Struct, frozen=True):
         return (*self.vocabularies, *self.lookups)
 
     @property
+    def first_lookup(self) -> int:
+        """Its place among the cells of an encoded row."""
+        return len(self.numbers) + len(self.vocabularies)
+
+    @property
     def ids(self) -> int:
         return self.id_columns[-1].end_id if self.id_columns else 0
 

@@ -77,10 +77,11 @@ def coverage_shifts(
 
 
 def later_widening(block: Block, estimates: Array, rows: Array) -> Widening | None:
-    """The least that gives a backtest's `rows`, which are the latest, their promised coverage."""
+    """As much as a backtest's `rows`, which are the table's latest, prove that later rows need."""
     objective, time, weights = block.objective, block.network.features.time, rows[:, -1]
     sides = np.sign(objective.levels - 0.5)
-    promised = np.minimum(objective.levels, 1 - objective.levels)[sides != 0].sum()
+    promised = np.minimum(objective.levels, 1 - objective.levels)[sides != 0]
+    allowed = promised.sum() + np.hypot.reduce([0, *_luck(promised, weights)])
     times, start, end, lead = None, 0.0, 0.0, 1.0
     if time is not None and len(distinct := np.unique(rows[np.isfinite(rows[:, time]), time])):
         times, end = rows[:, time, None], float(distinct[-1])
@@ -90,7 +91,7 @@ def later_widening(block: Block, estimates: Array, rows: Array) -> Widening | No
     def is_enough(deviation: float) -> bool:
         quantiles = Widening(deviation, start, lead)(objective, estimates, times)[:, 1:].numpy()
         missed = weights @ (sides * (rows[:, -2:-1] - quantiles) > 0)
-        return bool(missed.sum() <= promised * weights.sum())
+        return bool(missed.sum() <= allowed * weights.sum())
 
     deviation = _DEVIATIONS[bisect.bisect_left(_DEVIATIONS[:-1], True, key=is_enough)]
     return Widening(deviation, end, lead) if deviation else None

@@ -6,9 +6,12 @@ import numpy as np
 import tensorflow as tf
 from msgspec.structs import astuple
 
+from nightgate_core.data.tensors import Array
 from nightgate_training.features.encoding import Features
 from nightgate_training.networks.built_in import (
+    EMBEDDING_WIDTH,
     EMBEDDINGS,
+    WORD_WIDTH,
     WORDS,
     Dense,
     Pass,
@@ -43,6 +46,16 @@ class Auto(Dense):
     def input_width(self) -> int:
         return (self.curves.width if self.curves else 0) + self.embedded_width
 
+    @property
+    def owners(self) -> Array:
+        """For each input of the first layer, the first cell of an encoded row that it comes from."""
+        features = self.features
+        numbers, ids = len(features.numbers), len(features.id_columns)
+        widths = [self.curves.width // numbers] * numbers if self.curves else []
+        widths += [EMBEDDING_WIDTH] * ids + [WORD_WIDTH] * len(features.texts)
+        cells = np.cumsum([0, *[1] * (numbers + ids), *(text.slots for text in features.texts)])
+        return np.repeat(cells[:-1], widths)
+
     def style(self, weights: Weights) -> Style:
         return self._style
 
@@ -63,21 +76,25 @@ class Auto(Dense):
             priors = {EMBEDDINGS: style.embedding_penalty, WORDS: style.word_penalty}
             for name in filter(weights.__contains__, priors):
                 training.penalty += priors[name] * tf.nn.l2_loss(weights[name])
-        return super().inputs(weights, numbers, ids, training)
+        inputs = super().inputs(weights, numbers, ids, training)
+        if not training or (time := self.features.time) is None:
+            return inputs
+        # Without the time, the other inputs must explain what they can. Unlike the time, they still
+        # say something about later rows. The day's embedding is hidden with the curve, or it would
+        # take over the trend, which later rows would then lack.
+        days = [
+            place
+            for place, lookup in enumerate(self.features.lookups, self.features.first_lookup)
+            if (lookup.number, lookup.yearly) == (time, None)
+        ]
+        has_time = kept((inputs.shape[0], 1), style.time_dropout, training.seed, _TIME_SALT)
+        return tf.where(has_time | ~np.isin(self.owners, [time, *days]), inputs, 0.0)
 
     def number_inputs(
         self, weights: Weights, numbers: Tensor, training: Pass | None
     ) -> list[Tensor]:
         assert self.curves
-        points = self.curves(weights, numbers, is_compiled=training is not None)
-        if training and self.features.time is not None:
-            # Without the time, the other inputs must explain what they can. Unlike the time, they
-            # still say something about rows that come later.
-            owners = np.arange(self.curves.width) * len(self.features.numbers) // self.curves.width
-            share = self.style(weights).time_dropout
-            has_time = kept((points.shape[0], 1), share, training.seed, _TIME_SALT)
-            points = tf.where(has_time | (owners != self.features.time), points, 0.0)
-        return [points]
+        return [self.curves(weights, numbers, is_compiled=training is not None)]
 
     def activated(
         self, weights: Weights, sums: Tensor, training: Pass | None, layer: int

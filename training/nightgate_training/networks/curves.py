@@ -18,7 +18,8 @@ from nightgate_training.networks.optimizers import Tensor
 TREND, BENDS, SPIKES = "curves/trend", "curves/bends", "curves/spikes"
 STARTS, _SLOPES = "curves/starts", "curves/slopes"
 _SPIKE_PACE = 4  # Beside that of the bends.
-_SOFT_LIMIT = 3  # In standard deviations.
+_SOFT_LIMIT, _HARD_LIMIT = 3, 20  # In standard deviations.
+_MIN_SKEW = 3  # How many times further a skewed number reaches above its median than below.
 _MIN_GAP = 1e-30  # Its inverse is still a float32.
 
 
@@ -41,9 +42,10 @@ class Curves:
         }
         self._first_slots = np.arange(columns, dtype=np.int32) * slots
         self._knots = np.full((columns, slots - 1), np.inf, np.float32)
-        tables = np.zeros((6, columns, slots, 1), np.float32)
-        self._origins, self._inverse_gaps, self._trend = tables[:3]
-        self._is_knot, self._spike_paces, self._is_missing = tables[3:]
+        self._trend = np.zeros((columns, slots, width), np.float32)
+        tables = np.zeros((5, columns, slots, 1), np.float32)
+        self._origins, self._inverse_gaps = tables[:2]
+        self._is_knot, self._spike_paces, self._is_missing = tables[2:]
         for column, scaling in enumerate(scalings):
             if scaling.knots:
                 self._describe(column, scaling)
@@ -54,8 +56,8 @@ class Curves:
         own = np.s_[column, 1 : len(knots) + 1, 0]
         self._knots[column, : len(knots)] = self._origins[own] = knots
         self._inverse_gaps[own] = 1 / np.maximum(np.diff(knots, append=np.inf), _MIN_GAP)
-        scaled = (knots - scaling.centre) / scaling.spread
-        self._trend[own] = scaled / np.hypot(1, scaled / _SOFT_LIMIT)
+        trends = _trends(scaling)
+        self._trend[own[:2]] = trends[:, np.arange(self._trend.shape[2]) % trends.shape[1]]
         self._is_knot[own] = 1
         self._spike_paces[own] = _SPIKE_PACE * scaling.is_discrete
 
@@ -76,10 +78,12 @@ class Curves:
                 own, old_points = slice(1, count + 1), old[1 : len(scaling.knots) + 1]
                 knots = self._knots[column, :count]
                 points = np.column_stack([np.interp(knots, scaling.knots, p) for p in old_points.T])
-                design = np.column_stack([self._trend[column, own], np.ones(count)])
-                fit = np.linalg.lstsq(design, points, rcond=None)[0]
-                weights[TREND][column], offsets[column] = fit
-                bends = np.diff(points - design @ fit, axis=0, prepend=0) / bend_pace
+                trend = self._trend[column, own]
+                centred = trend - trend.mean(axis=0)
+                slopes = (centred * points).sum(0) / np.maximum(np.square(centred).sum(0), _MIN_GAP)
+                rest = points - trend * slopes
+                weights[TREND][column], offsets[column] = slopes, rest.mean(axis=0)
+                bends = np.diff(rest - offsets[column], axis=0, prepend=0) / bend_pace
                 weights[BENDS][column, own] = bends
             weights[SPIKES][column, slots - 1] = old[-1] - offsets[column]
         return weights, offsets.ravel()
@@ -113,3 +117,19 @@ class Curves:
         slopes = tf.gather(tables[_SLOPES], slots)
         rises = tf.raw_ops.MulNoNan(x=tf.expand_dims(beyond, 2), y=slopes)
         return tf.reshape(tf.gather(tables[STARTS], slots) + rises, [-1, self.width])
+
+
+def _trends(scaling: Scaling) -> Array:
+    """A column's trends at its knots, which the outputs of its curve take in turn.
+
+    Too few rows reach a long tail for bends to shape it. So one trend levels off there, one goes on
+    straight, as a total does with a count, and one is a logarithm, for laws of proportion.
+    """
+    knots, centre = np.array(scaling.knots), scaling.centre
+    scaled = (knots - centre) / scaling.spread
+    levelled = scaled / np.hypot(1, scaled / _SOFT_LIMIT)
+    straight = logarithm = scaled.clip(-_HARD_LIMIT, _HARD_LIMIT)
+    if len(knots) > 2 and knots[-1] - centre > _MIN_SKEW * (centre - knots[0]):
+        logs = np.log(knots - knots[0] + max((centre - knots[0]) / 10, knots[1] - knots[0]))
+        logarithm = (logs - np.interp(centre, knots, logs)) / logs.std()
+    return np.column_stack([levelled, logarithm, straight, levelled])

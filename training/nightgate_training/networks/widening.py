@@ -10,8 +10,8 @@ from nightgate_training.networks.objective import Objective
 from nightgate_training.networks.optimizers import Tensor
 
 # Part of a later day's error is its own luck, and part is a drift that builds up as a random walk
-# does. One backtest cannot tell them apart, so each is taken to be half.
-_DRIFT_SHARE = 0.5
+# does. One backtest cannot tell them apart, and this share suited backtests of five real tables.
+_DRIFT_SHARE = 1 / 3
 _MAX_LEADS = 4  # Twice the backtest's length. It says nothing about times beyond that.
 
 

@@ -24,7 +24,7 @@ _FEW_OUTPUTS = 8
 # categories, and learns their rows by heart in the second epoch.
 _EMBEDDING_DEVIATION = 0.3
 _MAX_CURVE_DECAY = 0.002  # Few rows reach any one knot, so it has to remember longer.
-TIME_DROPOUT = 0.5
+TIME_DROPOUT = 1 / 3
 _COSINE_TOLERANCE = 0.01
 
 
