@@ -85,7 +85,8 @@ def test_folds_are_runs_if_the_order_is_one_that_no_column_states(
 def test_the_work_of_an_ensemble_has_a_bound(rows, columns):
     features = replace(COUNTS, numbers=COUNTS.numbers * columns)
     student, ensemble = plan_ensemble(Learning(label=("y",)), features, rows)
-    seen = sum(ensemble.entrants) * np.mean([r.steps * r.batch_size for r in ensemble.recipes])
+    members = sum(ensemble.entrants) + 5 * len(ensemble.cuts)
+    seen = members * np.mean([r.steps * r.batch_size for r in ensemble.recipes])
     assert seen * (60 + columns) < 1.1e9
     assert ensemble.synthetic_rows * columns <= 30e6
     assert len({(r.batch_size, r.sync_steps) for r in ensemble.recipes}) == 1
@@ -96,7 +97,7 @@ def test_a_blend_prefers_styles_whose_errors_cancel():
     errors = np.random.default_rng(0).normal(size=(3, 5000, 1))
     rows = np.tile(np.float32([0, 1]), (5000, 1))
     estimates = {0: errors[0] * 3, 1: errors[1], 2: errors[1] * 1.2, 3: errors[2] * 1.3}
-    shares = blend(estimates, Errors(rows, are_classes=False))
+    shares = blend(estimates, Errors(rows, SCHEMA))
     assert list(shares)[:2] == [1, 3]
     assert sum(shares.values()) == pytest.approx(1)
     assert shares[0] < 0.1

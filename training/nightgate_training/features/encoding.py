@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from nightgate_core.data.schema import Column, Schema
+from nightgate_core.data.tensors import Array
 from nightgate_training.features.dates import MIN_SPAN_DAYS, YearlyDay, yearly_day
 
 FEATURES_FILE = "assets.extra/nightgate_features.json"
@@ -117,6 +119,12 @@ class Features(Struct, frozen=True):
         return len(self.numbers) + len(self.vocabularies)
 
     @property
+    def day_cells(self) -> list[int]:
+        """The cell of an encoded row that has the id of its exact time, if there is one."""
+        lookups = enumerate(self.lookups, self.first_lookup)
+        return [cell for cell, own in lookups if (own.number, own.yearly) == (self.time, None)]
+
+    @property
     def ids(self) -> int:
         return self.id_columns[-1].end_id if self.id_columns else 0
 
@@ -155,3 +163,16 @@ def number_places(schema: Schema) -> dict[str, range]:
         width = len(MIN_SPAN_DAYS) if column.kind == "date" else column.width or 1
         places[column.name], start = range(start, start + width), start + width
     return places
+
+
+def columns_of_cells(features: Features) -> Array:
+    """For each input cell of an encoded row, the first cell that comes from the same column."""
+    columns = np.arange(features.input_width)
+    for places in number_places(features.schema).values():
+        columns[places] = places[0]
+    for place, lookup in enumerate(features.lookups, features.first_lookup):
+        columns[place] = columns[lookup.number]
+    start = len(features.numbers) + len(features.id_columns)
+    for text in features.texts:
+        columns[start : start + text.slots], start = start, start + text.slots
+    return columns

@@ -68,15 +68,17 @@ def fit_one(plan: Plan, block: Block, driver: Driver, file: int, tell: Tell) -> 
 def fit_ensemble(plan: Plan, members: Members | SharedMembers, file: int, tell: Tell) -> Fitted:
     """The student and the backtest train on the chief alone."""
     assert plan.ensemble
-    entrants = plan.ensemble.entrants
-    fits = np.cumsum([sum(entrants), _STUDENT_FITS, FOLDS if plan.backtest else 0])
+    entrants, cuts = plan.ensemble.entrants, plan.ensemble.cuts
+    fits = np.cumsum(
+        [sum(entrants) + FOLDS * len(cuts), _STUDENT_FITS, FOLDS if plan.backtest else 0]
+    )
     raced, distilled, _ = (fits / fits[-1]).tolist()
     student = Block(Auto(plan.features, plan.recipe), plan.recipe, 1, imitates=True)
     with ThreadPoolExecutor(usable_cpus()) as pool:
         compiling = pool.submit(student.compile)
-        teacher = train_teacher(members, range(entrants[0]), entrants, within(tell, 0, raced))
+        teacher = train_teacher(members, range(entrants[0]), entrants, cuts, within(tell, 0, raced))
         rows, unlearned, kept = teacher.rows, teacher.unlearned_estimates, len(teacher.members)
-        tell(f"Trained {sum(entrants)} networks. One more now learns from {kept} of them.")
+        tell(f"Kept {kept} networks. One more now learns from them.")
         compiling.result()
         flat, report = distil(plan, student, teacher, pool, within(tell, raced, distilled))
     if plan.features.schema.classes:
@@ -95,7 +97,9 @@ def fit_ensemble(plan: Plan, members: Members | SharedMembers, file: int, tell: 
     if len(np.unique(earlier[:, -1])) < FOLDS:  # These rows may be of very few groups.
         earlier[:, -1] = np.arange(len(earlier)) % FOLDS
     members = Members(plan, block, earlier, [block.run] * usable_cpus())
-    other = train_teacher(members, [teacher.best_style], [1] * FOLDS, within(tell, distilled, 1))
+    other = train_teacher(
+        members, [teacher.best_style], [1] * FOLDS, (), within(tell, distilled, 1)
+    )
     estimates = other.estimates(plan.backtest.read(file, plan.backtest.gate))
     if plan.features.quantiles:
         shifts = calibration.coverage_shifts(block, other.unlearned_estimates, other.rows)

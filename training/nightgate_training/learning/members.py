@@ -41,19 +41,19 @@ class Members:
     def fold(self, fold: int) -> Array:
         return np.asarray(self._rows[self._rows[:, -1] == fold, :-1])
 
-    def train(self, numbers: Sequence[int], tell: Tell) -> list[Array]:
-        """The flat weights of each."""
+    def train(self, numbers: Sequence[int], is_used: Array, tell: Tell) -> list[Array]:
+        """The flat weights of each. `is_used` says which cells of a row they see."""
         trained = []
-        for weights in self._threads.map(lambda number: self._train_one(number, tell), numbers):
+        for weights in self._threads.map(lambda n: self._train_one(n, is_used, tell), numbers):
             trained.append(weights)
             tell(done=len(trained) / len(numbers))
         return trained
 
-    def _train_one(self, number: int, tell: Tell) -> Array:
+    def _train_one(self, number: int, is_used: Array, tell: Tell) -> Array:
         style, fold = divmod(number, FOLDS)
         recipe = self._recipes[style]
         recipe = replace(recipe, seed=recipe.seed * _MAX_MEMBERS + number)
-        weights = Member(self._plan.features, recipe).initial_weights(recipe.seed)
+        weights = Member(self._plan.features, recipe, is_used).initial_weights(recipe.seed)
         start = first_checkpoint(self.block, weights)
         stream = RowStream.of_rows(self._rows[self._rows[:, -1] != fold, :-1], [recipe.seed])
         plan, runner = replace(self._plan, recipe=recipe), self._idle.get()
@@ -71,22 +71,23 @@ class SharedMembers:
         self.block, self.fold = own.block, own.fold
         self._own, self._collective, self._places = own, collective, slice(worker, None, workers)
 
-    def train(self, numbers: Sequence[int], tell: Tell) -> list[Array]:
-        order = np.full(_MAX_MEMBERS, -1.0)
-        order[: len(numbers)] = numbers
-        return self._train_share(order, tell)
+    def train(self, numbers: Sequence[int], is_used: Array, tell: Tell) -> list[Array]:
+        padding = np.full(_MAX_MEMBERS - len(numbers), -1)
+        return self._train_share(np.concatenate([numbers, padding, is_used], dtype=float), tell)
 
     def follow(self, tell: Tell) -> None:
         """What every worker but the chief does, until its process is ended."""
+        nothing = np.zeros(_MAX_MEMBERS + self.block.network.features.input_width)
         while True:
-            self._train_share(np.zeros(_MAX_MEMBERS), silent(tell))
+            self._train_share(nothing, silent(tell))
 
     def _train_share(self, order: Array, tell: Tell) -> list[Array]:
         """The others add zeros to what one worker has, which broadcasts it."""
-        numbers = [round(n) for n in self._collective.sum(order).numpy().tolist() if n > -0.5]
+        padded, is_used = np.split(self._collective.sum(order).numpy(), [_MAX_MEMBERS])
+        numbers = [round(n) for n in padded.tolist() if n > -0.5]
         table = np.zeros((len(numbers), self.block.state_shape[1]), np.float32)
         if own := numbers[self._places]:
-            table[self._places] = self._own.train(own, tell)
+            table[self._places] = self._own.train(own, is_used, tell)
         return list(self._collective.sum(table).numpy())
 
 

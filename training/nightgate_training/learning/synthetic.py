@@ -3,7 +3,7 @@
 import numpy as np
 
 from nightgate_core.data.tensors import Array
-from nightgate_training.features.encoding import Features, number_places
+from nightgate_training.features.encoding import Features, columns_of_cells
 
 _MAX_SWAPPED_SHARE = 0.5
 _UNSEEN_SHARE = 0.25  # Beside the share of a row's columns that are swapped.
@@ -24,7 +24,8 @@ def synthetic_rows(
     def chance(columns: int) -> Array:
         return random.random((count, columns), np.float32)
 
-    columns = _columns_of_cells(features)
+    columns, first_word = columns_of_cells(features), numbers + len(features.id_columns)
+    columns[first_word:] = range(first_word, width)  # Each word is swapped by itself.
     is_swapped = (chance(width) < shares)[:, columns]
     is_continuous = np.array([not scaling.is_discrete for scaling in features.numbers], bool)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -39,18 +40,6 @@ def synthetic_rows(
         # Callers mostly ask about times after the table's last, which no real row shows.
         is_later = chance(1)[:, 0] < _LATER_SHARE
         rows[is_later, features.time] = knots[-1]
-        for place, lookup in enumerate(features.lookups, len(features.vocabularies)):
-            if (lookup.number, lookup.yearly) == (features.time, None):
-                ids[is_later, place] = lookup.first_id
+        for cell in features.day_cells:
+            rows[is_later, cell] = unseen[cell - numbers]
     return rows
-
-
-def _columns_of_cells(features: Features) -> Array:
-    """For each cell, the first of those that are swapped with it. Each word goes by itself."""
-    columns = np.arange(features.input_width)
-    for places in number_places(features.schema).values():
-        columns[places] = places[0]
-    first = len(features.numbers) + len(features.vocabularies)
-    for place, lookup in enumerate(features.lookups, first):
-        columns[place] = columns[lookup.number]
-    return columns

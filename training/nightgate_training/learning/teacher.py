@@ -1,14 +1,17 @@
-"""Builds an ensemble fold by fold, and drops the styles that do not suit the table."""
+"""Builds an ensemble fold by fold, and drops the styles and columns that do not suit the table."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from nightgate_core.data.tensors import Array
 from nightgate_training.learning.block import Block
 from nightgate_training.learning.members import Members, SharedMembers
+from nightgate_training.learning.relevance import relevance
 from nightgate_training.planning.blend import Errors, blend
+from nightgate_training.planning.ensemble import Cut
 from nightgate_training.preparation.spool import FOLDS
 from nightgate_training.progress import Tell, within
 
@@ -27,47 +30,66 @@ class Teacher:
     @property
     def unlearned_loss(self) -> float:
         """The log loss, or the squared error in the labels' variances."""
-        schema = self.block.network.features.schema
-        means = self.unlearned_estimates[:, : len(schema.output_columns)]
-        errors = Errors(self.rows, are_classes=bool(schema.classes))
-        return errors.loss(errors.of(means))
+        errors = Errors(self.rows, self.block.network.features.schema)
+        return errors.loss(errors.of(self.unlearned_estimates))
 
     def estimates(self, rows: Array) -> Array:
         parts = zip(self.shares.tolist(), self.members, strict=True)
         return np.asarray(sum(share * self.block.estimates(each, rows) for share, each in parts))
 
 
+@dataclass
+class _Team:
+    """The members of one style that see the same columns. It has one for each fold so far."""
+
+    style: int
+    members: list[Array] = field(default_factory=list)
+    estimates: list[Array] = field(default_factory=list)  # Each member's, for its own fold.
+
+
 def train_teacher(
-    members: Members | SharedMembers, styles: Sequence[int], entrants: Sequence[int], tell: Tell
+    members: Members | SharedMembers,
+    styles: Sequence[int],
+    entrants: Sequence[int],
+    cuts: Sequence[Cut],
+    tell: Tell,
 ) -> Teacher:
     """`entrants` says how many of the styles train on each fold."""
     block, folds = members.block, list(map(members.fold, range(FOLDS)))
-    schema = block.network.features.schema
-    weights: dict[int, Array] = {}
-    estimates: dict[int, Array] = {}
+    features, trained, total = block.network.features, 0, sum(entrants) + FOLDS * len(cuts)
 
-    def unlearned(style: int, count: int) -> Array:
-        return np.concatenate([estimates[style * FOLDS + fold] for fold in range(count)])
+    def train(teams: list[_Team], stage: range, is_used: Array) -> None:
+        nonlocal trained
+        places = list(itertools.product(teams, stage))
+        told = within(tell, trained / total, (trained := trained + len(places)) / total)
+        found = members.train([team.style * FOLDS + fold for team, fold in places], is_used, told)
+        for (team, fold), member in zip(places, found, strict=True):
+            team.members.append(member)
+            team.estimates.append(block.estimates(member, folds[fold]))
 
-    def shares_of(styles: Iterable[int], count: int) -> dict[int, float]:
-        means = {s: unlearned(s, count)[:, : len(schema.output_columns)] for s in styles}
-        return blend(means, Errors(np.concatenate(folds[:count]), are_classes=bool(schema.classes)))
+    def ranked(teams: list[_Team]) -> list[tuple[_Team, float]]:
+        errors = Errors(np.concatenate(folds[: len(teams[0].members)]), features.schema)
+        shares = blend(dict(enumerate(np.concatenate(team.estimates) for team in teams)), errors)
+        return [(teams[place], share) for place, share in shares.items()]
 
+    teams = list(map(_Team, styles))
     # Folds with the same styles train together, so that no core waits between them.
     for count in dict.fromkeys(entrants):
-        first = entrants.index(count)
-        styles = list(shares_of(styles, first))[:count] if first else styles
-        stage = range(first, first + entrants.count(count))
-        numbers = [style * FOLDS + fold for style in styles for fold in stage]
-        span = np.array([len(weights), len(weights) + len(numbers)]) / sum(entrants)
-        weights |= zip(numbers, members.train(numbers, within(tell, *span.tolist())), strict=True)
-        estimates |= {n: block.estimates(weights[n], folds[n % FOLDS]) for n in numbers}
-    shares = shares_of(styles, FOLDS)
+        if first := entrants.index(count):
+            teams = [team for team, _ in ranked(teams)[:count]]
+        train(teams, range(first, first + entrants.count(count)), np.ones(features.input_width))
+    best = ranked(teams)[0][0]
+    relevances = relevance(block, best.members, folds) if cuts else np.ones(0)
+    for cut in cuts:
+        if not (is_used := relevances >= cut.least_relevance).all():
+            teams.append(_Team(best.style if cut.style is None else cut.style))
+            train(teams[-1:], range(FOLDS), is_used)
+    shares = ranked(teams)
     return Teacher(
         block,
-        [weights[style * FOLDS + fold] for style in shares for fold in range(FOLDS)],
-        np.repeat(list(shares.values()), FOLDS) / FOLDS,
-        next(iter(shares)),
+        [member for team, _ in shares for member in team.members],
+        np.repeat([share for _, share in shares], FOLDS) / FOLDS,
+        best.style,
         np.concatenate(folds),
-        np.asarray(sum(share * unlearned(style, FOLDS) for style, share in shares.items())),
+        np.asarray(sum(share * np.concatenate(team.estimates) for team, share in shares)),
     )

@@ -27,7 +27,7 @@ from nightgate_training.planning.recipe import Recipe, Style
 
 _CURVE_WIDTH = 8
 _MAX_CURVES_WIDTH = 128  # A wide table gets narrower curves, which bounds the first layer.
-_STYLE, _SHORTCUT = "style", "shortcut/kernel"
+_STYLE, _USED, _SHORTCUT = "style", "used", "shortcut/kernel"
 _TIME_SALT, _WORD_SALT = -1, -2  # The layers' dropout has the salts from zero up.
 
 
@@ -48,7 +48,7 @@ class Auto(Dense):
 
     @property
     def owners(self) -> Array:
-        """For each input of the first layer, the first cell of an encoded row that it comes from."""
+        """For each input of the first layer, the cell of an encoded row that it comes from."""
         features = self.features
         numbers, ids = len(features.numbers), len(features.id_columns)
         widths = [self.curves.width // numbers] * numbers if self.curves else []
@@ -82,13 +82,10 @@ class Auto(Dense):
         # Without the time, the other inputs must explain what they can. Unlike the time, they still
         # say something about later rows. The day's embedding is hidden with the curve, or it would
         # take over the trend, which later rows would then lack.
-        days = [
-            place
-            for place, lookup in enumerate(self.features.lookups, self.features.first_lookup)
-            if (lookup.number, lookup.yearly) == (time, None)
-        ]
         has_time = kept((inputs.shape[0], 1), style.time_dropout, training.seed, _TIME_SALT)
-        return tf.where(has_time | ~np.isin(self.owners, [time, *days]), inputs, 0.0)
+        return tf.where(
+            has_time | ~np.isin(self.owners, [time, *self.features.day_cells]), inputs, 0.0
+        )
 
     def number_inputs(
         self, weights: Weights, numbers: Tensor, training: Pass | None
@@ -111,11 +108,14 @@ class Auto(Dense):
 class Member(Auto):
     """A network of an ensemble, which is never exported.
 
-    Its style is among its weights, so that one compiled step trains members of every style.
+    Its style is among its weights, so that one compiled step trains members of every style. So is
+    `is_used`, which says which cells of a row it sees.
     """
 
-    def __init__(self, features: Features, recipe: Recipe) -> None:
+    def __init__(self, features: Features, recipe: Recipe, is_used: Array | None = None) -> None:
         super().__init__(features, recipe)
+        used = 1.0 if is_used is None else is_used[self.owners].astype(np.float32)
+        self.weights[_USED] = Weight((self.input_width,), start=used, is_trained=False)
         style = np.array(astuple(recipe.style), np.float32)
         self.weights[_STYLE] = Weight(style.shape, start=style, is_trained=False)
         shape = (self.input_width, features.outputs)
@@ -125,7 +125,7 @@ class Member(Auto):
         return Style(*tf.unstack(weights[_STYLE]))
 
     def layers(self, weights: Weights, inputs: Tensor, training: Pass | None) -> Tensor:
-        style = self.style(weights)
+        style, inputs = self.style(weights), inputs * weights[_USED]
         if training and self.curves:
             penalties = {TREND: style.trend_penalty, BENDS: style.bend_penalty}
             for name, penalty in (penalties | {SPIKES: style.bend_penalty}).items():

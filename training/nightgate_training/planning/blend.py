@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nightgate_core.data.schema import Schema
 from nightgate_core.data.tensors import Array
 
 _ROUNDS = 8
@@ -12,15 +13,15 @@ _ROUNDS = 8
 class Errors:
     """Scores estimates for some encoded rows, in a form that can be averaged over styles."""
 
-    def __init__(self, rows: Array, *, are_classes: bool) -> None:
-        self._rows, self._are_classes = rows, are_classes
+    def __init__(self, rows: Array, schema: Schema) -> None:
+        self._rows, self._are_classes, self._labels = rows, bool(schema.classes), len(schema.labels)
 
     def of(self, estimates: Array) -> Array:
         """The probability of each row's own class, or the error of each of its labels."""
         if self._are_classes:
             labels = self._rows[:, -2].astype(np.int64)
             return estimates[np.arange(len(labels)), labels].astype(np.float64)
-        return estimates - self._rows[:, -1 - estimates.shape[1] : -1]
+        return estimates[:, : self._labels] - self._rows[:, -1 - self._labels : -1]
 
     def loss(self, errors: Array) -> float:
         each = -np.log(np.maximum(errors, 1e-7)) if self._are_classes else (errors**2).mean(axis=1)

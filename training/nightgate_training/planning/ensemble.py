@@ -57,11 +57,30 @@ _ENTRIES = (
 _WORD_DEVIATIONS = 1.5  # A word's deviation, beside a category's.
 
 
+class Cut(Struct, frozen=True):
+    """Members that see only the columns that the best style relies on.
+
+    Unlike a tree, a network is blurred by columns that say nothing, most of all where a few others
+    decide the label sharply.
+    """
+
+    least_relevance: float  # Beside that of the most relevant column.
+    style: int | None  # None stands for the best.
+
+
+# The last style decays least, so it can draw the sharpest borders.
+_CUTS = (Cut(0.12, len(_ENTRIES) - 1), Cut(0.03, None))
+_SHUFFLES_A_MEMBER = (
+    30  # Scoring the table with so many columns shuffled costs as much as a member.
+)
+
+
 class Ensemble(Struct, frozen=True):
     """The members to train, and the number of rows on which the student learns from them."""
 
     recipes: tuple[Recipe, ...]  # One for each style. One compiled step must run them all.
     entrants: tuple[int, ...]  # How many styles train on each fold.
+    cuts: tuple[Cut, ...]
     synthetic_rows: int
 
 
@@ -80,6 +99,8 @@ def plan_ensemble(learning: Learning, features: Features, rows: int) -> tuple[Re
     )
     affordable = _BUDGET_ROWS / (cost * usual.batch_size * sum(lengths) / len(lengths))
     entrants = next((race for race in _RACES if sum(race) <= affordable), _RACES[-1])
+    spare = affordable - sum(entrants) - len(features.schema.columns) / _SHUFFLES_A_MEMBER
+    cuts = _CUTS[: max(int(spare / FOLDS), 0)]
 
     cells = features.input_width + features.outputs
     synthetic = min(_SYNTHETIC_ROWS, _MAX_SYNTHETIC_COPIES * rows, _MAX_SYNTHETIC_CELLS // cells)
@@ -93,7 +114,7 @@ def plan_ensemble(learning: Learning, features: Features, rows: int) -> tuple[Re
         sync_steps=None,
     )
     student = replace(choose_recipe(told, features, synthetic, 1), style=Style())
-    return student, Ensemble(recipes[: entrants[0]], entrants, synthetic)
+    return student, Ensemble(recipes, entrants, cuts, synthetic)
 
 
 def _steps(entry: _Entry, rows: int, batch_size: int, most_rows: float) -> int:
