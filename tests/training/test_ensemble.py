@@ -113,7 +113,7 @@ def test_a_cluster_trains_the_same_ensemble_and_a_count_gets_its_expected_value(
         train(data, tmp_path / flag[11:], "--workers=2", flag, label="calls", model="auto")
         for flag in clusters
     )
-    assert record_of(first)["members"] == 25
+    assert record_of(first)["members"] == record_of(second)["members"] >= 25
     np.testing.assert_allclose(predict(first, frame), predict(second, frame), atol=0.02)
 
     scores = pl.read_csv(nightgate("predict", Path(first["path"]).parent, data).stdout.encode())
@@ -121,6 +121,18 @@ def test_a_cluster_trains_the_same_ensemble_and_a_count_gets_its_expected_value(
     counts = [int(name.removeprefix("probability_")) for name in chances.columns]
     np.testing.assert_allclose(scores["prediction"], chances.to_numpy() @ counts, atol=1e-5)
     assert scores["prediction"].mean() == pytest.approx(frame["calls"].mean(), rel=0.05)
+
+
+def test_later_rows_get_the_level_that_a_trend_has_reached(tmp_path):
+    def sales(days, seed):
+        price, noise = np.random.default_rng(seed).normal(size=(2, len(days)))
+        dates = (np.datetime64("2025-01-01") + days).astype(str)
+        return pl.DataFrame({"date": dates, "price": price, "sold": days / 10 - price + noise})
+
+    data = saved(sales(np.arange(12_000) // 100, 0), tmp_path / "sales.csv")
+    result = train(data, tmp_path / "sales", "--no-ensemble", label="sold", model="auto")
+    found = predict(result, sales(np.full(2000, 121), 1))
+    assert found.mean() == pytest.approx(12, abs=1)  # The table's own mean is 6.
 
 
 @pytest.mark.parametrize("model", ["linear", "auto"])

@@ -13,7 +13,9 @@ from nightgate_training.features.dates import calendar_features, yearly_day
 from nightgate_training.features.encoding import Features, Lookup, Scaling
 from nightgate_training.learning import calibration
 from nightgate_training.learning.block import Block
+from nightgate_training.learning.relevance import relevance
 from nightgate_training.learning.synthetic import synthetic_rows
+from nightgate_training.networks.auto import Member
 from nightgate_training.networks.built_in import Linear
 from nightgate_training.networks.objective import Objective
 from nightgate_training.planning.blend import Errors, blend
@@ -101,6 +103,34 @@ def test_a_blend_prefers_styles_whose_errors_cancel():
     assert list(shares)[:2] == [1, 3]
     assert sum(shares.values()) == pytest.approx(1)
     assert shares[0] < 0.1
+
+
+def test_relevance_is_the_loss_that_shuffling_a_column_adds():
+    schema = replace(SCHEMA, columns=tuple(Column(name, "number") for name in "abc"))
+    features = replace(COUNTS, schema=schema, numbers=COUNTS.numbers * 3)
+    block = Block(Linear(features), choose_recipe(Learning(label=("y",)), features, 99, 1), 1)
+    inputs, slopes = np.random.default_rng(0).normal(size=(20_000, 3)), [1, 2, 0]
+    rows = np.column_stack([inputs, inputs @ slopes, np.ones(len(inputs))]).astype(np.float32)
+    found = relevance(block, [np.float32([*slopes, 0])] * 2, np.split(rows, 2))
+    np.testing.assert_allclose(found, [0.25, 1, 0], atol=0.02)
+    # A model that relies on nothing gives no reason to leave any column out.
+    assert (relevance(block, [np.zeros(4, np.float32)], [rows]) == 1).all()
+
+
+def test_a_member_is_blind_to_the_columns_that_it_does_not_use(prepared, spool_file):
+    result = prepared(customers().drop("spend"))
+    features, rows = result.features, result.spool.read_all(spool_file)[:50]
+    recipe = choose_recipe(Learning(label=("churned",)), features, 99, 1)
+    member = Member(features, recipe, is_used=np.array([True, False, False]))
+    block, weights = Block(member, recipe, 1), member.initial_weights(0)
+    weights["embeddings"] = np.random.default_rng(0).normal(size=weights["embeddings"].shape)
+
+    def changes_with(cell):
+        changed, flat = rows.copy(), block.pack(weights)
+        changed[:, cell] = rows[::-1, cell]
+        return not np.array_equal(block.outputs(flat, changed), block.outputs(flat, rows))
+
+    assert list(map(changes_with, range(3))) == [True, False, False]
 
 
 def lookups_of(prepared, label, **columns):

@@ -70,9 +70,8 @@ class Cut(Struct, frozen=True):
 
 # The last style decays least, so it can draw the sharpest borders.
 _CUTS = (Cut(0.12, len(_ENTRIES) - 1), Cut(0.03, None))
-_SHUFFLES_A_MEMBER = (
-    30  # Scoring the table with so many columns shuffled costs as much as a member.
-)
+# Scoring the table with so many columns shuffled costs as much as a member.
+_SHUFFLES_A_MEMBER = 30
 
 
 class Ensemble(Struct, frozen=True):
