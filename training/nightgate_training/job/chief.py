@@ -114,7 +114,9 @@ class Chief:
         logs = Path(running.tensorboard).absolute() if running.tensorboard else workspace.logs
         recipe, ensemble = choose_recipe(learning, features, spool.training_rows, workers), None
         if prepared.has_folds:
-            recipe, ensemble = plan_ensemble(learning, features, spool.training_rows)
+            recipe, ensemble = plan_ensemble(
+                learning, features, spool.training_rows, has_backtest=bool(prepared.backtest)
+            )
         backtest = prepared.evidence.backtest
         return Plan(
             features,

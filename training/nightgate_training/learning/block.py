@@ -90,7 +90,7 @@ class Block:
         features = self.network.features
         numbers = len(features.numbers)
         inputs = rows[:, :numbers], tf.cast(rows[:, numbers : features.input_width], tf.int32)
-        return self.network(weights | self.network.tables(weights), *inputs, this)
+        return self.network(weights | self.network.tables(weights, this), *inputs, this)
 
     def _run(self, state: Tensor, rows: Tensor, rates: Tensor, place: Tensor) -> list[Tensor]:
         """The new state, and the mean loss. A short block leaves the last rows unused."""

@@ -17,13 +17,13 @@ from nightgate_training.learning.distillation import distil
 from nightgate_training.learning.drivers import Alone, Driver, Feed
 from nightgate_training.learning.loop import first_checkpoint, fit
 from nightgate_training.learning.members import Members, SharedMembers
-from nightgate_training.learning.teacher import train_teacher
+from nightgate_training.learning.teacher import Teacher, train_teacher
 from nightgate_training.learning.warm_start import warm_weights
 from nightgate_training.networks.auto import Auto
 from nightgate_training.planning.plan import Plan
 from nightgate_training.planning.recipe import backtest_recipe
 from nightgate_training.preparation.spool import FOLDS, RowStream, Spool
-from nightgate_training.progress import Tell, counted, unlogged, within
+from nightgate_training.progress import Tell, counted, silent, unlogged, within
 
 _MEAN_ROWS = 50_000  # Enough to set a mean by.
 _STUDENT_FITS = 5  # Distilling takes about as long as this many members.
@@ -69,18 +69,19 @@ def fit_ensemble(plan: Plan, members: Members | SharedMembers, file: int, tell: 
     """The student and the backtest train on the chief alone."""
     assert plan.ensemble
     entrants, cuts = plan.ensemble.entrants, plan.ensemble.cuts
-    fits = np.cumsum(
-        [sum(entrants) + FOLDS * len(cuts), _STUDENT_FITS, FOLDS if plan.backtest else 0]
-    )
-    raced, distilled, _ = (fits / fits[-1]).tolist()
-    student = Block(Auto(plan.features, plan.recipe), plan.recipe, 1, imitates=True)
-    with ThreadPoolExecutor(usable_cpus()) as pool:
-        compiling = pool.submit(student.compile)
+    fits = sum(entrants) + FOLDS * len(cuts)
+    raced = fits / (fits + _STUDENT_FITS + (FOLDS if plan.backtest else 0))
+    student, backtest = Block(Auto(plan.features, plan.recipe), plan.recipe, 1, imitates=True), None
+    with ThreadPoolExecutor(usable_cpus()) as pool, ThreadPoolExecutor(1) as aside:
+        compiling = aside.submit(student.compile)
         teacher = train_teacher(members, range(entrants[0]), entrants, cuts, within(tell, 0, raced))
         rows, unlearned, kept = teacher.rows, teacher.unlearned_estimates, len(teacher.members)
         tell(f"Kept {kept} networks. One more now learns from them.")
+        if plan.backtest:  # The student alone would leave cores idle.
+            tell(_backtest_news(plan.backtest))
+            backtest = aside.submit(_backtest_estimates, plan, teacher, file, silent(tell))
         compiling.result()
-        flat, report = distil(plan, student, teacher, pool, within(tell, raced, distilled))
+        flat, report = distil(plan, student, teacher, pool, within(tell, raced, 1))
     if plan.features.schema.classes:
         flat = calibration.with_temperature(student, flat, np.log(unlearned + 1e-30), rows)
     else:
@@ -88,23 +89,22 @@ def fit_ensemble(plan: Plan, members: Members | SharedMembers, file: int, tell: 
     if plan.features.quantiles:
         flat = calibration.with_coverage(student, flat, unlearned, rows)
     report |= {"members": kept, "validation_loss": teacher.unlearned_loss}
-    if not plan.backtest:
-        return Fitted(student, flat, report, None)
+    return Fitted(student, flat, report, backtest.result() if backtest else None)
 
-    # The best style alone stands for the ensemble, so the figures err on the poor side.
-    tell(_backtest_news(plan.backtest))
-    block, earlier = members.block, plan.backtest.read_all(file)
+
+def _backtest_estimates(plan: Plan, teacher: Teacher, file: int, tell: Tell) -> Array:
+    """The best style alone stands for the ensemble, so the figures err on the poor side."""
+    assert plan.backtest
+    block, earlier = teacher.block, plan.backtest.read_all(file)
     if len(np.unique(earlier[:, -1])) < FOLDS:  # These rows may be of very few groups.
         earlier[:, -1] = np.arange(len(earlier)) % FOLDS
     members = Members(plan, block, earlier, [block.run] * usable_cpus())
-    other = train_teacher(
-        members, [teacher.best_style], [1] * FOLDS, (), within(tell, distilled, 1)
-    )
+    other = train_teacher(members, [teacher.best_style], [1] * FOLDS, (), tell)
     estimates = other.estimates(plan.backtest.read(file, plan.backtest.gate))
     if plan.features.quantiles:
         shifts = calibration.coverage_shifts(block, other.unlearned_estimates, other.rows)
         estimates += block.objective.quantile_units(estimates[:, :1]) * shifts
-    return Fitted(student, flat, report, estimates)
+    return estimates
 
 
 def _backtest_news(backtest: Spool) -> str:

@@ -19,10 +19,10 @@ from nightgate_training.networks.built_in import (
     Weights,
     dropped_out,
     kept,
-    product,
 )
 from nightgate_training.networks.curves import BENDS, SPIKES, TREND, Curves
 from nightgate_training.networks.optimizers import Tensor
+from nightgate_training.networks.xla import product
 from nightgate_training.planning.recipe import Recipe, Style
 
 _CURVE_WIDTH = 8
@@ -59,8 +59,11 @@ class Auto(Dense):
     def style(self, weights: Weights) -> Style:
         return self._style
 
-    def tables(self, weights: Weights) -> dict[str, Tensor]:
-        return self.curves.tabulated(weights, self.style(weights).bend_pace) if self.curves else {}
+    def tables(self, weights: Weights, training: Pass | None = None) -> dict[str, Tensor]:
+        if not self.curves:
+            return {}
+        pace = self.style(weights).bend_pace
+        return self.curves.tabulated(weights, pace, is_compiled=training is not None)
 
     def decays(self, weights: Weights) -> dict[str, Tensor]:
         style = self.style(weights)
@@ -132,7 +135,9 @@ class Member(Auto):
                 # The small constant gives a length of zero a gradient.
                 lengths = tf.sqrt(tf.reduce_sum(tf.square(weights[name]), axis=2) + 1e-4)
                 training.penalty += penalty * tf.reduce_sum(lengths)
-        shortcut = product(inputs, weights[_SHORTCUT], training) * style.shortcut
+        shortcut = (
+            product(inputs, weights[_SHORTCUT], is_compiled=training is not None) * style.shortcut
+        )
         return super().layers(weights, inputs, training) + shortcut
 
     def word_shares(self, weights: Weights, words: Tensor, training: Pass | None) -> Tensor:

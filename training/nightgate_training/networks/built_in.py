@@ -12,6 +12,7 @@ import tensorflow as tf
 from nightgate_core.data.tensors import Array
 from nightgate_training.features.encoding import Features
 from nightgate_training.networks.optimizers import Tensor
+from nightgate_training.networks.xla import product, reshaped
 from nightgate_training.planning.recipe import Recipe
 
 Weights = Mapping[str, Tensor]
@@ -78,7 +79,7 @@ class Network:
             for name, weight in self.weights.items()
         }
 
-    def tables(self, weights: Weights) -> dict[str, Tensor]:
+    def tables(self, weights: Weights, training: Pass | None = None) -> dict[str, Tensor]:
         """Arrays that are computed from the weights alone, so that an export can store them."""
         return {}
 
@@ -129,7 +130,8 @@ class Network:
         own, texts = self.split_ids(ids)
         if self.features.ids:
             vectors = tf.gather(weights[EMBEDDINGS], own)
-            parts.append(tf.reshape(vectors, [-1, vectors.shape[1] * vectors.shape[2]]))
+            shape = [-1, vectors.shape[1] * vectors.shape[2]]
+            parts.append(reshaped(vectors, shape, is_compiled=training is not None))
         return joined([*parts, *(self.text_vectors(weights, words, training) for words in texts)])
 
     def split_ids(self, ids: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -209,44 +211,8 @@ class Dense(Network):
 
 
 def _dense(weights: Weights, name: str, values: Tensor, training: Pass | None) -> Tensor:
-    sums = product(values, weights[f"{name}/kernel"], training)
+    sums = product(values, weights[f"{name}/kernel"], is_compiled=training is not None)
     return tf.nn.bias_add(sums, weights[f"{name}/bias"])
-
-
-def product(values: Tensor, kernel: Tensor, training: Pass | None) -> Tensor:
-    return (_trained_product if training else tf.matmul)(values, kernel)
-
-
-@tf.custom_gradient  # type: ignore[untyped-decorator]
-def _trained_product(values: Tensor, kernel: Tensor) -> Tensor:
-    """A matrix product with a faster gradient.
-
-    XLA is slow at a product whose left side is transposed, so the narrower side is copied into its
-    transposed layout first.
-    """
-
-    def across(left: Tensor, right: Tensor) -> Tensor:
-        return tf.matmul(_unfused(tf.transpose(left)), right)
-
-    def gradients(above: Tensor) -> tuple[Tensor, Tensor]:
-        below = tf.matmul(above, kernel, transpose_b=True)
-        if kernel.shape[0] < kernel.shape[1]:
-            return below, across(values, above)
-        return below, tf.transpose(_unfused(across(above, values)))
-
-    return tf.matmul(values, kernel), gradients
-
-
-def _unfused(tensor: Tensor) -> Tensor:
-    """Keeps XLA from folding a transpose back into the product that follows it.
-
-    The barrier is not part of TensorFlow's public API. Without it, training is only slower.
-    """
-    try:
-        from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
-    except ImportError:
-        return tensor
-    return xla_optimization_barrier([tensor])[0]
 
 
 def joined(parts: list[Tensor]) -> Tensor:

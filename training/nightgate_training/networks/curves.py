@@ -4,6 +4,7 @@ The curves are tabulated before they are used. A request then pays for one binar
 look-ups, however many knots there are.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from nightgate_core.data.tensors import Array
 from nightgate_training.features.encoding import Scaling
 from nightgate_training.networks.built_in import Weight, Weights
 from nightgate_training.networks.optimizers import Tensor
+from nightgate_training.networks.xla import reshaped, unfused
 
 TREND, BENDS, SPIKES = "curves/trend", "curves/bends", "curves/spikes"
 STARTS, _SLOPES = "curves/starts", "curves/slopes"
@@ -88,35 +90,52 @@ class Curves:
             weights[SPIKES][column, slots - 1] = old[-1] - offsets[column]
         return weights, offsets.ravel()
 
-    def tabulated(self, weights: Weights, bend_pace: Tensor) -> dict[str, Tensor]:
+    def tabulated(
+        self, weights: Weights, bend_pace: Tensor, *, is_compiled: bool = False
+    ) -> dict[str, Tensor]:
         """Tables of each slot's first point and its slope."""
-        slots = self._knots.shape[1] + 1
-        # XLA's running sum is slower than this product.
-        bends = tf.einsum("st,ctw->csw", np.tri(slots, dtype=np.float32), weights[BENDS])
+        columns, slots, width = self.weights[BENDS].shape
+        reshape = functools.partial(reshaped, is_compiled=is_compiled)
         shares = self._is_knot / np.maximum(self._is_knot.sum(axis=1, keepdims=True), 1)
-        bends -= tf.reduce_sum(bends * shares, axis=1, keepdims=True)
+        # XLA is slow at a running sum, and at any sum across short rows. So each output of a curve
+        # gets a row of slots, and a product sums along it.
+        rows = reshape(tf.transpose(weights[BENDS], [0, 2, 1]), [self.width, slots])
+        rows = tf.matmul(rows, np.tri(slots, dtype=np.float32).T)
+        rows -= tf.reduce_sum(rows * shares[..., 0].repeat(width, axis=0), axis=1, keepdims=True)
+        bends = tf.transpose(reshape(rows, [columns, width, slots]), [0, 2, 1])
         points = self._trend * weights[TREND] + self._is_missing * weights[SPIKES]
         points += (bends * self._is_knot + self._spike_paces * weights[SPIKES]) * bend_pace
         starts = tf.concat([points[:, 1:2], points[:, 1:]], axis=1)
         slopes = (tf.concat([points[:, 1:], points[:, -1:]], axis=1) - points) * self._inverse_gaps
-        flat = [-1, starts.shape[2]]
-        return {STARTS: tf.reshape(starts, flat), _SLOPES: tf.reshape(slopes, flat)}
+        return {STARTS: reshape(starts, [-1, width]), _SLOPES: reshape(slopes, [-1, width])}
 
     def __call__(self, tables: Weights, numbers: Tensor, *, is_compiled: bool) -> Tensor:
         """The points for [rows, columns] of numbers, as [rows, width]."""
-        # A NaN must find the last slot. It does in TensorFlow's own search, but not in XLA's.
         if is_compiled:
-            slots = tf.reduce_sum(tf.cast(~(numbers[..., None] < self._knots), tf.int32), axis=2)
+            slots = unfused(self._compiled_search(numbers) + self._first_slots)
         else:
             slots = tf.raw_ops.UpperBound(sorted_inputs=self._knots, values=tf.transpose(numbers))
-            slots = tf.transpose(slots)
-        slots += self._first_slots
+            slots = tf.transpose(slots) + self._first_slots
         beyond = numbers - tf.gather(self._origins.ravel(), slots)
         if is_compiled:  # The slope's gradient must be finite too.
-            beyond = tf.where(tf.math.is_finite(beyond), beyond, 0.0)
-        slopes = tf.gather(tables[_SLOPES], slots)
-        rises = tf.raw_ops.MulNoNan(x=tf.expand_dims(beyond, 2), y=slopes)
-        return tf.reshape(tf.gather(tables[STARTS], slots) + rises, [-1, self.width])
+            beyond = unfused(tf.where(tf.math.is_finite(beyond), beyond, 0.0))
+        rises = tf.raw_ops.MulNoNan(
+            x=tf.expand_dims(beyond, 2), y=tf.gather(tables[_SLOPES], slots)
+        )
+        points = tf.gather(tables[STARTS], slots) + rises
+        return reshaped(points, [-1, self.width], is_compiled=is_compiled)
+
+    def _compiled_search(self, numbers: Tensor) -> Tensor:
+        """A binary search. XLA's own compares with every knot, and gives a NaN the wrong slot."""
+        columns, count = self._knots.shape
+        size = 1 << count.bit_length()
+        knots = np.pad(self._knots, [(0, 0), (0, size - count)], constant_values=np.inf).ravel()
+        firsts = np.arange(columns, dtype=np.int32) * size
+        places = tf.broadcast_to(firsts, numbers.shape)
+        for power in reversed(range(count.bit_length())):
+            is_below = numbers < tf.gather(knots, places + (2**power - 1))
+            places = tf.where(is_below, places, places + 2**power)
+        return tf.minimum(places - firsts, count)
 
 
 def _trends(scaling: Scaling) -> Array:

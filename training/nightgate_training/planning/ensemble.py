@@ -83,7 +83,9 @@ class Ensemble(Struct, frozen=True):
     synthetic_rows: int
 
 
-def plan_ensemble(learning: Learning, features: Features, rows: int) -> tuple[Recipe, Ensemble]:
+def plan_ensemble(
+    learning: Learning, features: Features, rows: int, *, has_backtest: bool = False
+) -> tuple[Recipe, Ensemble]:
     """The student's recipe, and the ensemble that it learns from."""
     learned = rows * (FOLDS - 1) // FOLDS
     usual = choose_recipe(learning, features, learned, 1)
@@ -99,7 +101,7 @@ def plan_ensemble(learning: Learning, features: Features, rows: int) -> tuple[Re
     affordable = _BUDGET_ROWS / (cost * usual.batch_size * sum(lengths) / len(lengths))
     entrants = next((race for race in _RACES if sum(race) <= affordable), _RACES[-1])
     spare = affordable - sum(entrants) - len(features.schema.columns) / _SHUFFLES_A_MEMBER
-    cuts = _CUTS[: max(int(spare / FOLDS), 0)]
+    cuts = _CUTS[: max(int(spare / FOLDS) - has_backtest, 0)]  # Each takes a member for each fold.
 
     cells = features.input_width + features.outputs
     synthetic = min(_SYNTHETIC_ROWS, _MAX_SYNTHETIC_COPIES * rows, _MAX_SYNTHETIC_CELLS // cells)
