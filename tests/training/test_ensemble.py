@@ -123,16 +123,18 @@ def test_a_cluster_trains_the_same_ensemble_and_a_count_gets_its_expected_value(
     assert scores["prediction"].mean() == pytest.approx(frame["calls"].mean(), rel=0.05)
 
 
-def test_later_rows_get_the_level_that_a_trend_has_reached(tmp_path):
+@pytest.mark.parametrize("span", [120, 800])
+def test_later_rows_get_the_level_that_a_trend_has_reached(tmp_path, span):
     def sales(days, seed):
         price, noise = np.random.default_rng(seed).normal(size=(2, len(days)))
         dates = (np.datetime64("2025-01-01") + days).astype(str)
-        return pl.DataFrame({"date": dates, "price": price, "sold": days / 10 - price + noise})
+        sold = 10 * days / span - price + noise
+        return pl.DataFrame({"date": dates, "price": price, "sold": sold})
 
-    data = saved(sales(np.arange(12_000) // 100, 0), tmp_path / "sales.csv")
+    data = saved(sales(np.arange(8000) * span // 8000, 0), tmp_path / "sales.csv")
     result = train(data, tmp_path / "sales", "--no-ensemble", label="sold", model="auto")
-    found = predict(result, sales(np.full(2000, 121), 1))
-    assert found.mean() == pytest.approx(12, abs=1)  # The table's own mean is 6.
+    found = predict(result, sales(span + np.arange(28), 1).with_columns(price=0.0))
+    assert np.abs(found - 10).mean() < 1  # The table's own mean is 5.
 
 
 @pytest.mark.parametrize("model", ["linear", "auto"])

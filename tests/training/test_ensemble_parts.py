@@ -10,7 +10,7 @@ from nightgate_core.data.schema import Column, Schema
 from nightgate_training.config.settings import Learning
 from nightgate_training.export.lookups import LookupIds
 from nightgate_training.features.dates import calendar_features, yearly_day
-from nightgate_training.features.encoding import Features, Lookup, Scaling
+from nightgate_training.features.encoding import Features, Lookup, Scaling, trend_cells
 from nightgate_training.learning import calibration
 from nightgate_training.learning.block import Block
 from nightgate_training.learning.relevance import relevance
@@ -150,6 +150,22 @@ def test_the_days_of_the_time_column_are_looked_up(prepared, days, yearly):
     dates = np.datetime64("2021-01-01") + np.arange(4000) * days // 4000
     label = np.random.default_rng(0).normal(size=4000)
     assert lookups_of(prepared, label, date=dates) == [(0, kind) for kind in (None, *yearly)]
+
+
+@pytest.mark.parametrize(
+    ("times", "hidden"),
+    [
+        (np.datetime64("2021-01-01") + np.arange(100), [1, 7, 8, 9, 10]),
+        (np.datetime64("2021-01-01") + np.arange(1000), [1, 7, 8, 9, 10, 11, 12]),
+        (np.datetime64("2011-01-01") + np.arange(2000), [1, 7, 8, 9, 10]),
+        (np.arange(100), [0, 2]),
+    ],
+)
+def test_what_is_hidden_with_the_time(prepared, times, hidden):
+    x, y = np.random.default_rng(0).normal(size=(2, 4000))
+    frame = pl.DataFrame({"t": times.repeat(4000 // len(times)), "x": x, "y": y})
+    features = prepared(frame, label="y", time_column="t").features
+    assert trend_cells(features).tolist() == hidden
 
 
 def test_a_holiday_has_one_key_in_every_year():

@@ -10,6 +10,7 @@ _DAYS_A_YEAR = 365.2425
 # month or the season would only tell single days apart.
 MIN_SPAN_DAYS = (0, 0, 0, 0, 0, 0, 90, 365, 365)
 _WEEKDAY, _DAY_OF_MONTH = 1, 6  # Their places among the features.
+WEEKLY_FEATURES = range(_WEEKDAY, _DAY_OF_MONTH)  # Those that repeat within a week.
 
 # Most holidays fall on a date, such as 25 December, or on a weekday of a month, such as the fourth
 # Thursday of November.

@@ -12,9 +12,10 @@ from msgspec import Struct
 
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.data.tensors import Array
-from nightgate_training.features.dates import MIN_SPAN_DAYS, YearlyDay, yearly_day
+from nightgate_training.features.dates import MIN_SPAN_DAYS, WEEKLY_FEATURES, YearlyDay, yearly_day
 
 FEATURES_FILE = "assets.extra/nightgate_features.json"
+_MANY_YEARS = 5 * 365  # In days. A date of the year has then come too often to stand for one time.
 # Format 1 has no number in its file. Its graphs match a category only as it is spelled.
 FORMAT = 2
 
@@ -176,3 +177,18 @@ def columns_of_cells(features: Features) -> Array:
     for text in features.texts:
         columns[start : start + text.slots], start = start, start + text.slots
     return columns
+
+
+def trend_cells(features: Features) -> Array:
+    """The cells of an encoded row from which a network could tell how late the row is.
+
+    A day of the month with a weekday names one day of a short table, and so does a season.
+    """
+    if (time := features.time) is None:
+        return np.empty(0, int)
+    trend, cells = features.numbers[time], np.flatnonzero(columns_of_cells(features) == time)
+    repeating = [time + place for place in WEEKLY_FEATURES if time + place < len(features.numbers)]
+    if trend.high - trend.low >= _MANY_YEARS:
+        lookups = enumerate(features.lookups, features.first_lookup)
+        repeating += [cell for cell, own in lookups if own.yearly]
+    return np.setdiff1d(cells, repeating)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from msgspec.structs import astuple
 
 from nightgate_core.data.tensors import Array
-from nightgate_training.features.encoding import Features
+from nightgate_training.features.encoding import Features, trend_cells
 from nightgate_training.networks.built_in import (
     EMBEDDING_WIDTH,
     EMBEDDINGS,
@@ -80,15 +80,13 @@ class Auto(Dense):
             for name in filter(weights.__contains__, priors):
                 training.penalty += priors[name] * tf.nn.l2_loss(weights[name])
         inputs = super().inputs(weights, numbers, ids, training)
-        if not training or (time := self.features.time) is None:
+        if not training or self.features.time is None:
             return inputs
         # Without the time, the other inputs must explain what they can. Unlike the time, they still
-        # say something about later rows. The day's embedding is hidden with the curve, or it would
-        # take over the trend, which later rows would then lack.
+        # say something about later rows. All that could stand in for the curve is hidden with it,
+        # or that would take over the trend, which later rows would then lack.
         has_time = kept((inputs.shape[0], 1), style.time_dropout, training.seed, _TIME_SALT)
-        return tf.where(
-            has_time | ~np.isin(self.owners, [time, *self.features.day_cells]), inputs, 0.0
-        )
+        return tf.where(has_time | ~np.isin(self.owners, trend_cells(self.features)), inputs, 0.0)
 
     def number_inputs(
         self, weights: Weights, numbers: Tensor, training: Pass | None
