@@ -19,16 +19,20 @@ from nightgate_training.learning.fits import Fitted, fit_ensemble, fit_one
 from nightgate_training.learning.members import Members, SharedMembers, scheduled_runners
 from nightgate_training.networks.auto import Auto, Member
 from nightgate_training.networks.built_in import Dense, Linear, Network
+from nightgate_training.networks.xla import prefer_quick_compiling
 from nightgate_training.planning.plan import Plan, Start, Trained
 from nightgate_training.preparation.spool import RowStream
 from nightgate_training.progress import Tell, counted
 
 _STATE_COPIES = 5  # Before and after a block, inside it, in an exchange, and in a checkpoint.
+_SHORT_RUN_ROWS = 1_000_000  # Compiling takes about as long as learning from so many.
 
 
 def perform(start: Start, spool_file: int, tell: Tell) -> Trained | None:
     """Does one task's part of the job. Only the chief returns, and the others run until ended."""
     plan, layout, task = start.plan, start.layout, start.task
+    if not plan.ensemble and plan.recipe.steps * plan.recipe.batch_size < _SHORT_RUN_ROWS:
+        prefer_quick_compiling()
     for gpu in tf.config.list_physical_devices("GPU"):
         tf.config.experimental.set_memory_growth(gpu, True)  # Local workers share it.
     if layout.strategy == "ps" and task != layout.chief:
