@@ -1,9 +1,12 @@
 """What a worker passes on about its traffic, under a clock that the test moves."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 from nightgate_core.data.schema import Column, Schema
+from nightgate_core.data.tensors import MAX_RANK
 from nightgate_core.runtime.feed import Feed
 from nightgate_core.runtime.packing import Packing
 from nightgate_serving.monitoring import sampler
@@ -71,3 +74,13 @@ def test_text_reaches_the_manager_as_it_was_sent(clock):
         observer.answered(feed, {"y": np.ones(len(texts))}, 100)
     found = [v.decode() if isinstance(v, bytes) else v for v in sampled(observer.collect())]
     assert sorted(found) == sorted(text for texts in requests for text in texts)
+
+
+def test_strings_with_the_most_dimensions_reach_the_manager(observer):
+    deep = np.full((1,) * MAX_RANK, b"a", object)
+    observer.answered(Feed({"x": deep}), {"y": np.zeros(())}, 100)
+    observer.failed(Feed({"x": deep, "other": np.zeros(())}))
+    seen = pickle.loads(pickle.dumps(observer.collect()))
+    for sampled in (seen.intact, seen.samples[0][0], *seen.failed_requests):
+        assert sampled.inputs["x"].shape == (1, *deep.shape)
+        assert (len(sampled.keys), sampled.inputs["x"].item()) == (1, b"a")

@@ -101,11 +101,10 @@ class Link(Generic[Api]):
         self, number: int, method: str, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> None:
         try:
-            result = await getattr(self._handler, method)(*args, **kwargs)
-        except Exception as error:
+            self._send(number, None, await getattr(self._handler, method)(*args, **kwargs))
+        except Exception as error:  # Also if the result cannot be sent, or the caller would wait.
             failure = as_status(error)
-            result = StatusError(failure.code, failure.message)
-        self._send(number, None, result)
+            self._send(number, None, StatusError(failure.code, failure.message))
 
     def _send(self, number: int, method: str | None, content: object) -> None:
         if not self._writer.is_closing():

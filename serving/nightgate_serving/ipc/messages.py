@@ -4,7 +4,7 @@ import pickle
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -56,6 +56,15 @@ class SampledRows:
 
     def __len__(self) -> int:
         return row_count(self.inputs) or 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """NumPy pickles no strings of over 32 dimensions, and the first axis may be a 33rd."""
+        flat = {name: (array.ravel(), array.shape) for name, array in self.inputs.items()}
+        return vars(self) | {"inputs": flat}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        inputs = {name: flat.reshape(shape) for name, (flat, shape) in state["inputs"].items()}
+        vars(self).update(state, inputs=inputs)
 
     def only(self, rows: Array | slice) -> "SampledRows":
         part = SampledRows(self.signature, take(self.inputs, rows), self.whole, self.batch_rows)

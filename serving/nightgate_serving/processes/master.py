@@ -9,11 +9,11 @@ import os
 import resource
 import signal
 import sys
+import warnings
 from typing import Any
 
-import numpy as np
 import numpy.ma  # NumPy would import these two on first use, while callers wait.
-import numpy.random
+import numpy.random  # noqa: F401
 import uvloop
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
@@ -45,7 +45,9 @@ def serve(settings: Settings) -> int:
     _raise_file_limit()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    np.seterr(all="ignore")  # Callers and models produce overflows, and the checks count them.
+    # Callers and models produce overflows, and the checks count them. `np.seterr` would hold only
+    # in this thread.
+    warnings.filterwarnings("ignore", ".* encountered in ", RuntimeWarning)
     master_pid, folder = os.getpid(), RunFolder(settings.workers)
     try:
         ports.check_socket_path(str(folder.socket), "TMPDIR")
