@@ -41,8 +41,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         for output in _abandoned_outputs():
-            os.dup2(os.open(os.devnull, os.O_WRONLY), output)
+            _discard(output)
         return READER_LEFT
+
+
+def _flush() -> None:
+    """Left to Python's exit, a failure here could not be handled."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            _discard(1)
+        raise
+
+
+def _discard(output: int) -> None:
+    """Python would try again to write what is buffered as it exits, and change the exit code."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), output)
 
 
 def _abandoned_outputs() -> list[int]:
@@ -61,8 +77,7 @@ def _run(words: list[str]) -> int:
             arguments = _parser(chosen=command).parse_args(words)
             return int(arguments.run(arguments))
         finally:
-            if sys.stdout:  # Left to Python's exit, a failure here could not be handled.
-                sys.stdout.flush()
+            _flush()
     except (NightgateError, OSError) as error:
         if isinstance(error, BrokenPipeError) and _abandoned_outputs():
             raise

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -95,6 +96,17 @@ def test_a_command_ends_quietly_when_its_reader_leaves(models, data, unbuffered)
     assert run("predict", models / "three", data) == (b"", 141)
     assert run("status", STORED / "model") == run("--version") == (b"", 141)
     assert run("status", models / "absent", stderr=subprocess.STDOUT) == (None, 141)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs /dev/full.")
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_result_that_cannot_be_written_is_one_failure(unbuffered):
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "nightgate", "--version"]
+        env = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=env, text=True)
+    assert done.returncode == 1
+    assert len(done.stderr.splitlines()) == 1 and "No space left" in done.stderr
 
 
 def test_tensorflow_is_never_imported_and_help_imports_no_table_library(models, data):
