@@ -188,8 +188,8 @@ class BucketStore(RecordingStore):
     def _prepare_to_write(self) -> Clock:
         listing = self._base.listing()  # Some stores make a missing bucket on a write.
         self._note_folders(listing)
-        self._clock = self._clock or check_abilities(self._base)
         hidden = self._hidden
+        self._clock = self._clock or check_abilities(self._base)
         for marker in markers_in(listing.files):
             places = [hidden[marker.number], self._refused(marker.number)]
             if not marker.is_deletion:  # Another tool may have spelled the number with zeros.
