@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check $(PINS)
 
+# The tests start hundreds of processes, and each would compile the sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-newest lint format bench stubs
 
 demo: $(READY)
