@@ -108,12 +108,13 @@ def test_every_caller_gets_what_predict_wrote(trained, later):
 def test_a_cluster_trains_the_same_ensemble_and_a_count_gets_its_expected_value(tmp_path):
     frame = customers(200).drop("churned")
     frame = frame.with_columns(calls=(pl.col("spend") // 200).clip(0).cast(int)).drop("spend")
+    frame = frame.with_columns(noise=np.random.default_rng(1).normal(size=len(frame)))
     data, clusters = saved(frame, tmp_path / "calls.csv"), ("--strategy=allreduce", "--strategy=ps")
     first, second = (
         train(data, tmp_path / flag[11:], "--workers=2", flag, label="calls", model="auto")
         for flag in clusters
     )
-    assert record_of(first)["members"] == record_of(second)["members"] >= 25
+    assert record_of(first)["members"] == record_of(second)["members"] > 25  # Some lack the noise.
     np.testing.assert_allclose(predict(first, frame), predict(second, frame), atol=0.02)
 
     scores = pl.read_csv(nightgate("predict", Path(first["path"]).parent, data).stdout.encode())

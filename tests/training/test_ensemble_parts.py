@@ -7,8 +7,11 @@ import tensorflow as tf
 from msgspec.structs import replace
 
 from nightgate_core.data.schema import Column, Schema
+from nightgate_core.data.tensors import strings
+from nightgate_core.runtime.model import Model
 from nightgate_training.config.settings import Learning
 from nightgate_training.export.lookups import LookupIds
+from nightgate_training.export.saved_model import write_export
 from nightgate_training.features.dates import calendar_features, yearly_day
 from nightgate_training.features.encoding import Features, Lookup, Scaling, trend_cells
 from nightgate_training.learning import calibration
@@ -18,6 +21,7 @@ from nightgate_training.learning.synthetic import synthetic_rows
 from nightgate_training.networks.auto import Member
 from nightgate_training.networks.built_in import Linear
 from nightgate_training.networks.objective import Objective
+from nightgate_training.networks.widening import Widening
 from nightgate_training.planning.blend import Errors, blend
 from nightgate_training.planning.ensemble import plan_ensemble
 from nightgate_training.planning.recipe import choose_recipe
@@ -158,6 +162,7 @@ def test_the_days_of_the_time_column_are_looked_up(prepared, days, yearly):
         (np.datetime64("2021-01-01") + np.arange(100), [1, 7, 8, 9, 10]),
         (np.datetime64("2021-01-01") + np.arange(1000), [1, 7, 8, 9, 10, 11, 12]),
         (np.datetime64("2011-01-01") + np.arange(2000), [1, 7, 8, 9, 10]),
+        (np.r_[0, 19_000:19_999].astype("M8[D]"), [1, 7, 8, 9, 10, 11, 12]),
         (np.arange(100), [0, 2]),
     ],
 )
@@ -237,7 +242,9 @@ def test_quantiles_move_as_far_as_rows_show(interval, deviation, count, allows_l
     np.testing.assert_allclose(block.estimates(moved, rows)[0], [0, -reach, reach], atol=0.04)
 
 
-@pytest.mark.parametrize(("deviation", "reach"), [(0.3, 1), (0.78, 1), (2, 2.56), (3.5, 4.48)])
+@pytest.mark.parametrize(
+    ("deviation", "reach"), [(0.3, 1), (0.78, 1), (2, 2.56), (3.5, 4.48), (50, 1)]
+)
 def test_a_backtest_only_widens_an_interval(interval, deviation, reach):
     (block, flat), rows = interval, rows_of(deviation, 20_000)
     estimates = block.estimates(flat, rows)
@@ -250,8 +257,9 @@ def test_an_interval_is_widened_only_after_the_last_day_and_more_as_time_passes(
     (block, flat), rows = interval, rows_of(2, 20_000)
     block = Block(Linear(replace(block.network.features, time=0)), block.recipe, 1)
     rows[:, 0] = 100 + np.arange(len(rows)) % 10
+    rows[-1, 0] = 70_000  # A mistyped year.
     widening = calibration.later_widening(block, block.estimates(flat, rows), rows)
-    days = np.float32([[50], [109], [110], [114.5], [119], [140], [9999], [np.nan]])
+    days = np.float32([[50], [109], [110], [115], [119], [140], [9999], [np.nan]])
     found = widening(block.objective, block.estimates(flat, rows[: len(days)]), days).numpy()
     early, last, next_day, middle, end, late, remote, unknown = found[:, 2]
     assert early == last == 1 < next_day < middle == unknown < end < late == remote
@@ -259,6 +267,21 @@ def test_an_interval_is_widened_only_after_the_last_day_and_more_as_time_passes(
     np.testing.assert_allclose(
         found[:, :2], np.column_stack([np.zeros(len(days)), -found[:, 2]]), rtol=1e-6
     )
+
+
+def test_an_export_widens_its_interval_for_a_later_hour(prepared, tmp_path):
+    times = np.datetime64("2025-03-01T00:00") + np.arange(600)
+    frame = pl.DataFrame({"t": times.astype(str), "y": np.random.default_rng(0).normal(size=600)})
+    features = prepared(frame, label="y", quantiles=(0.1, 0.9)).features
+    network, noon = Linear(features), np.datetime64("2025-03-01").astype(int) + 0.5
+    weights = network.initial_weights(0) | {"output/bias": np.float32([0, -1, 1])}
+    write_export(tmp_path / "1", network, weights, Widening(2, noon, 1 / 24))
+    hours = strings([f"2025-03-01T{hour}:00" for hour in (11, 13, 15)])
+    found = Model(tmp_path / "1").signature().run({"t": hours})["quantile_0.9"]
+    before, next_hour, later = (found - features.targets[0].centre) / features.targets[0].spread
+    assert before == pytest.approx(1, rel=1e-4)
+    assert next_hour == pytest.approx(np.hypot(1, 2 * 1.2816), rel=0.02)
+    assert later > 1.2 * next_hour
 
 
 @pytest.mark.parametrize(

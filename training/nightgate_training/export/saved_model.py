@@ -24,7 +24,7 @@ from nightgate_core.data.tensors import Array
 from nightgate_core.runtime.packing import NUMBERS, PACKED_SIGNATURE, TEXTS, Packing
 from nightgate_training.export.examples import parse_examples
 from nightgate_training.export.raw_inputs import RawInputs
-from nightgate_training.features.encoding import FEATURES_FILE
+from nightgate_training.features.encoding import FEATURES_FILE, row_times
 from nightgate_training.networks.built_in import Network, joined
 from nightgate_training.networks.objective import Objective
 from nightgate_training.networks.optimizers import Tensor
@@ -116,8 +116,7 @@ class _Graph:
         objective = Objective(features := self._network.features)
         estimates = objective.estimates(self._network(self._weights, numbers, ids))
         if self._widening:
-            times = None if features.time is None else numbers[:, features.time, None]
-            estimates = self._widening(objective, estimates, times)
+            estimates = self._widening(objective, estimates, row_times(features, numbers))
         table = objective.predictions(estimates)
         if classes := list(self._schema.classes):
             likeliest = tf.gather(classes, tf.argmax(table, axis=1))

@@ -9,7 +9,7 @@ _DAYS_A_YEAR = 365.2425
 # How many days a column must span for each feature to be used. Over a shorter span, the day of the
 # month or the season would only tell single days apart.
 MIN_SPAN_DAYS = (0, 0, 0, 0, 0, 0, 90, 365, 365)
-_WEEKDAY, _DAY_OF_MONTH = 1, 6  # Their places among the features.
+_WEEKDAY, _SECONDS, _DAY_OF_MONTH = 1, 3, 6  # Their places among the features.
 WEEKLY_FEATURES = range(_WEEKDAY, _DAY_OF_MONTH)  # Those that repeat within a week.
 
 # Most holidays fall on a date, such as 25 December, or on a weekday of a month, such as the fourth
@@ -33,6 +33,11 @@ def calendar_features(days: Any, seconds: Any, day_of_month: Any, library: Any) 
         library.sin(season),
         library.cos(season),
     ]
+
+
+def fractional_days(numbers: Any, first: int) -> Any:
+    """A date with its time of day. Its features start at `numbers[:, first]`."""
+    return numbers[:, first] + numbers[:, first + _SECONDS] / SECONDS_A_DAY
 
 
 def yearly_day(kind: YearlyDay, numbers: Any, first: int) -> Any:

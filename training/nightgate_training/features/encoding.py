@@ -12,10 +12,17 @@ from msgspec import Struct
 
 from nightgate_core.data.schema import Column, Schema
 from nightgate_core.data.tensors import Array
-from nightgate_training.features.dates import MIN_SPAN_DAYS, WEEKLY_FEATURES, YearlyDay, yearly_day
+from nightgate_training.features.dates import (
+    MIN_SPAN_DAYS,
+    WEEKLY_FEATURES,
+    YearlyDay,
+    fractional_days,
+    yearly_day,
+)
 
 FEATURES_FILE = "assets.extra/nightgate_features.json"
-_MANY_YEARS = 5 * 365  # In days. A date of the year has then come too often to stand for one time.
+# In days, between the inner knots of five years. A holiday then says nothing of the trend.
+_MANY_YEARS = 1650
 # Format 1 has no number in its file. Its graphs match a category only as it is spelled.
 FORMAT = 2
 
@@ -167,7 +174,10 @@ def number_places(schema: Schema) -> dict[str, range]:
 
 
 def columns_of_cells(features: Features) -> Array:
-    """For each input cell of an encoded row, the first cell that comes from the same column."""
+    """For each input cell of an encoded row, the first cell that comes from the same column.
+
+    A text's amount, such as the 12 of "12 kg", counts as a column of its own.
+    """
     columns = np.arange(features.input_width)
     for places in number_places(features.schema).values():
         columns[places] = places[0]
@@ -186,9 +196,19 @@ def trend_cells(features: Features) -> Array:
     """
     if (time := features.time) is None:
         return np.empty(0, int)
-    trend, cells = features.numbers[time], np.flatnonzero(columns_of_cells(features) == time)
+    cells = np.flatnonzero(columns_of_cells(features) == time)
     repeating = [time + place for place in WEEKLY_FEATURES if time + place < len(features.numbers)]
-    if trend.high - trend.low >= _MANY_YEARS:
+    inner = features.numbers[time].knots[1:-1]  # An outer knot may be a mistyped date.
+    if inner and inner[-1] - inner[0] >= _MANY_YEARS:
         lookups = enumerate(features.lookups, features.first_lookup)
         repeating += [cell for cell, own in lookups if own.yearly]
     return np.setdiff1d(cells, repeating)
+
+
+def row_times(features: Features, numbers: Any) -> Any:
+    """Each row's time as [rows, 1], in days if it is a date. None if the time is no input."""
+    if (time := features.time) is None:
+        return None
+    places = number_places(features.schema)
+    is_date = time in (places[column.name][0] for column in columns_of(features.schema, "date"))
+    return (fractional_days(numbers, time) if is_date else numbers[:, time])[:, None]

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from nightgate_core.data.tensors import Array
+from nightgate_training.features.encoding import row_times
 from nightgate_training.learning.block import Block
 from nightgate_training.networks.widening import Widening
 
@@ -16,6 +17,7 @@ _SCALES = np.exp(np.linspace(-0.7, 0.7, 29))
 _PRIOR_DEVIATION = 0.15  # Of the scale's logarithm. It keeps a few rows from moving it far.
 _BISECTIONS = 14
 _DEVIATIONS = [0.0, *np.geomspace(0.001, 5, 500).tolist()]
+_LAST_TIME = 0.98  # Of a backtest's rows, by quantile. The very last may be a mistyped date.
 _LUCK = 1.5  # In standard errors: how far a share of misses may be from the promised one by chance.
 
 
@@ -78,23 +80,28 @@ def coverage_shifts(
 
 def later_widening(block: Block, estimates: Array, rows: Array) -> Widening | None:
     """As much as a backtest's `rows`, which are the table's latest, prove that later rows need."""
-    objective, time, weights = block.objective, block.network.features.time, rows[:, -1]
+    objective, times, weights = (
+        block.objective,
+        row_times(block.network.features, rows),
+        rows[:, -1],
+    )
     sides = np.sign(objective.levels - 0.5)
     promised = np.minimum(objective.levels, 1 - objective.levels)[sides != 0]
     allowed = promised.sum() + np.hypot.reduce([0, *_luck(promised, weights)])
-    times, start, end, lead = None, 0.0, 0.0, 1.0
-    if time is not None and len(distinct := np.unique(rows[np.isfinite(rows[:, time]), time])):
-        times, end = rows[:, time, None], float(distinct[-1])
-        start = float(distinct[0] - (np.diff(distinct).min() if len(distinct) > 1 else 1))
-        lead = (end + float(distinct[0])) / 2 - start
+    start, end, lead = 0.0, 0.0, 1.0
+    if times is not None and len(known := times[np.isfinite(times)]):
+        first, middle, end = np.quantile(known, [0, 0.5, _LAST_TIME], method="higher").tolist()
+        start = first - float(min(np.diff(np.unique(known[known <= end])), default=1))
+        lead = middle - start
 
     def is_enough(deviation: float) -> bool:
         quantiles = Widening(deviation, start, lead)(objective, estimates, times)[:, 1:].numpy()
         missed = weights @ (sides * (rows[:, -2:-1] - quantiles) > 0)
         return bool(missed.sum() <= allowed * weights.sum())
 
-    deviation = _DEVIATIONS[bisect.bisect_left(_DEVIATIONS[:-1], True, key=is_enough)]
-    return Widening(deviation, end, lead) if deviation else None
+    place = bisect.bisect_left(_DEVIATIONS, True, key=is_enough)
+    # If none is enough, the misses have some other cause.
+    return Widening(_DEVIATIONS[place], end, lead) if 0 < place < len(_DEVIATIONS) else None
 
 
 def _luck(shares: Array, weights: Array) -> Array:

@@ -80,10 +80,14 @@ def train_teacher(
         train(teams, range(first, first + entrants.count(count)), np.ones(features.input_width))
     best = ranked(teams)[0][0]
     relevances = relevance(block, best.members, folds) if cuts else np.ones(0)
-    for cut in cuts:
-        if not (is_used := relevances >= cut.least_relevance).all():
-            teams.append(_Team(best.style if cut.style is None else cut.style))
-            train(teams[-1:], range(FOLDS), is_used)
+    chosen = (
+        (best.style if cut.style is None else cut.style, *(relevances >= cut.least_relevance))
+        for cut in cuts
+    )
+    for style, *is_used in dict.fromkeys(chosen):  # Two cuts may come to the same.
+        if not all(is_used):
+            teams.append(_Team(style))
+            train(teams[-1:], range(FOLDS), np.array(is_used))
     shares = ranked(teams)
     return Teacher(
         block,
