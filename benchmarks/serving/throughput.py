@@ -54,13 +54,15 @@ class Bench:
     def by_turns(self, workload):
         """A record of each run. The order is reversed in every other round."""
         runs, records = self._runs(workload), []
+        # A turn must be much longer than one run of the model.
+        length = 4 if self.subject.name == "large" else 2 if workload.rows > 1000 else 1
         for round_ in range(self._options.rounds):
             if round_ == _QUALIFYING_ROUNDS:
                 runs = {entry: runs[entry] for entry in _contenders_left(workload, records)}
             for entry, run in list(runs.items())[:: -1 if round_ % 2 else 1]:
                 if entry[0].startswith(OURS):
                     self._spend_burst(entry[0])
-                result = run(self._options.seconds * (2 if workload.rows > 1000 else 1))
+                result = run(self._options.seconds * length)
                 self._last_run[entry[0]] = time.monotonic()
                 time.sleep(_OUR_SETTLE_SECONDS if entry[0].startswith(OURS) else _SETTLE_SECONDS)
                 records.append({"entry": entry, "round": round_} | asdict(result))
