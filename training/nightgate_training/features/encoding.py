@@ -173,6 +173,12 @@ def number_places(schema: Schema) -> dict[str, range]:
     return places
 
 
+def date_places(schema: Schema) -> set[int]:
+    """Where each date's numbers start."""
+    places = number_places(schema)
+    return {places[column.name][0] for column in columns_of(schema, "date")}
+
+
 def columns_of_cells(features: Features) -> Array:
     """For each input cell of an encoded row, the first cell that comes from the same column.
 
@@ -194,8 +200,8 @@ def trend_cells(features: Features) -> Array:
 
     A day of the month with a weekday names one day of a short table, and so does a season.
     """
-    if (time := features.time) is None:
-        return np.empty(0, int)
+    time = features.time
+    assert time is not None
     cells = np.flatnonzero(columns_of_cells(features) == time)
     repeating = [time + place for place in WEEKLY_FEATURES if time + place < len(features.numbers)]
     inner = features.numbers[time].knots[1:-1]  # An outer knot may be a mistyped date.
@@ -209,6 +215,5 @@ def row_times(features: Features, numbers: Any) -> Any:
     """Each row's time as [rows, 1], in days if it is a date. None if the time is no input."""
     if (time := features.time) is None:
         return None
-    places = number_places(features.schema)
-    is_date = time in (places[column.name][0] for column in columns_of(features.schema, "date"))
+    is_date = time in date_places(features.schema)
     return (fractional_days(numbers, time) if is_date else numbers[:, time])[:, None]

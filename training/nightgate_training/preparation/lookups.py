@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nightgate_core.data.tensors import Array
 from nightgate_core.statistics.estimates import ranks
-from nightgate_training.features.encoding import Features, Lookup, columns_of, number_places
+from nightgate_training.features.encoding import Features, Lookup, date_places, number_places
 
 _MAX_CHOSEN = 4  # Each costs every request as much as a category does.
 _MAX_VALUES = 5000
@@ -27,7 +27,7 @@ _MIN_HOLIDAY_SPAN = 730  # In days. What has come only once is not known to come
 def choose_lookups(features: Features, numbers: Array, labels: Array) -> list[Lookup]:
     """`numbers` and `labels` are a sample of the training rows. The lookups have no values yet."""
     places, labels = number_places(features.schema), ranks(labels)
-    dates = {places[column.name][0] for column in columns_of(features.schema, "date")}
+    dates = date_places(features.schema)
     evidence = {
         place: _jaggedness(numbers[:, place], labels)
         for place, *others in places.values()
