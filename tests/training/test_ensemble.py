@@ -81,9 +81,9 @@ def test_it_learns_from_text_tags_and_amounts_and_not_from_the_luck_of_days(late
 def test_an_interval_covers_its_share_of_later_rows_whatever_their_size(later):
     assert later.columns[-3:] == ["prediction", "quantile_0.1", "quantile_0.9"]
     covered = later["cost"].is_between(later["quantile_0.1"], later["quantile_0.9"])
-    assert covered.mean() == pytest.approx(0.8, abs=0.05)
+    assert covered.mean() == pytest.approx(0.8, abs=0.04)
     is_large = later["mean"] > later["mean"].median()
-    assert covered.filter(is_large).mean() == pytest.approx(0.8, abs=0.08)
+    assert covered.filter(is_large).mean() == pytest.approx(0.8, abs=0.06)
 
 
 def test_every_caller_gets_what_predict_wrote(trained, later):
